@@ -1,0 +1,1 @@
+"""From Autoware bags and Lanelet2 maps to a diffusion motion planner."""

@@ -1,0 +1,1 @@
+"""The `diffusion-planner` command: parse, call, print."""

@@ -1,0 +1,80 @@
+"""The table of commands, and the one place where a failure becomes a message."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+
+from diffusion_planner.cli import refused
+from diffusion_planner.cli.flags import did_you_mean, parse
+from diffusion_planner.core.errors import InputError
+
+PROGRAM = "diffusion-planner"
+
+
+@dataclass(frozen=True)
+class Command:
+    """An option class and the function that takes it, named so that neither loads until needed.
+
+    The function's result, unless it is None, is printed.
+    """
+
+    options: str
+    function: str
+    refused: Mapping[str, str] = field(default_factory=dict)
+
+
+COMMANDS = {
+    "demo": Command("cli.options:DemoOptions", "cli.demo:demo"),
+    "convert": Command("ingest.options:ConvertOptions", "ingest.convert:convert", refused.CONVERT),
+    "import-tracks": Command(
+        "ingest.track_options:ImportTracksOptions", "ingest.import_tracks:import_tracks"
+    ),
+    "synthesize": Command("synthetic.options:SynthesizeOptions", "synthetic.synthesize:synthesize"),
+    "list": Command("scene.options:ListOptions", "scene.lists:list_scenes"),
+    "split": Command("scene.options:SplitOptions", "scene.split:split"),
+    "train": Command("training.options:TrainOptions", "training.launch:launch", refused.TRAIN),
+    "evaluate": Command("evaluation.options:EvaluateOptions", "evaluation.evaluate:evaluate"),
+    "show": Command("evaluation.options:ShowOptions", "evaluation.show:show"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `diffusion-planner COMMAND ...` and return its exit status."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        print(_overview())
+        return 0
+    if name not in COMMANDS:
+        return _fail(f"unknown command {name}{did_you_mean(name, list(COMMANDS))}")
+    return run(COMMANDS[name], rest, f"{PROGRAM} {name}")
+
+
+def run(command: Command, arguments: Sequence[str], prog: str) -> int:
+    """Parse, call and print."""
+    try:
+        kind = resolve_name(f"diffusion_planner.{command.options}")
+        options = parse(kind, arguments, prog, command.refused)
+        result = resolve_name(f"diffusion_planner.{command.function}")(options)
+    except InputError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        return 130
+    if result is not None:
+        print(result)
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 1
+
+
+def _overview() -> str:
+    lines = [f"usage: {PROGRAM} COMMAND [--help | OPTIONS]", "", "commands:"]
+    for name, command in COMMANDS.items():
+        summary = resolve_name(f"diffusion_planner.{command.options}").__doc__.splitlines()[0]
+        lines.append(f"  {name:<15}{summary}")
+    return "\n".join(lines)

@@ -1,0 +1,104 @@
+"""Declare an option once; its flag, help, validation and saved form follow from that.
+
+A command's options are one frozen dataclass. A field that holds another `Options` is a group,
+whose flags stand beside its parent's.
+"""
+
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, Self, get_args, get_origin
+
+from diffusion_planner.core.errors import InputError
+
+_BOUNDS = {
+    "ge": (operator.ge, "at least"),
+    "gt": (operator.gt, "above"),
+    "le": (operator.le, "at most"),
+    "lt": (operator.lt, "below"),
+}
+
+
+def option(default: Any = MISSING, *, help: str, positional: bool = False, **bounds: float) -> Any:
+    """A field of an `Options` class; required if it has no default. Bounds are ge, gt, le, lt."""
+    return field(
+        default=default, metadata={"help": help, "positional": positional, "bounds": bounds}
+    )
+
+
+def is_group(declared: Field[Any]) -> bool:
+    """Whether a field holds a group of options rather than a value."""
+    return isinstance(declared.type, type) and issubclass(declared.type, Options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Base of every option class. Values are checked on construction."""
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            if value is not None and not is_group(declared):
+                for item in value if isinstance(value, tuple) else (value,):
+                    _check_value(declared, item)
+        self.check()
+
+    def check(self) -> None:
+        """Raise an `InputError` for options that do not go together."""
+
+    def forbid(self, *names: str, because: str) -> None:
+        """Refuse any of the named options that was moved from its default to no effect."""
+        defaults = {declared.name: declared.default for declared in self.declared()}
+        values = self.flat()
+        for name in names:
+            if values[name] != _plain(defaults[name]):
+                raise InputError(f"--{name} has no effect {because}")
+
+    @classmethod
+    def declared(cls) -> Iterator[Field[Any]]:
+        """Every option's field, those of groups included."""
+        for declared in fields(cls):
+            group: Any = declared.type
+            yield from group.declared() if is_group(declared) else (declared,)
+
+    def flat(self) -> dict[str, Any]:
+        """Every option by name, as JSON holds it."""
+        values: dict[str, Any] = {}
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            values |= value.flat() if is_group(declared) else {declared.name: _plain(value)}
+        return values
+
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any]) -> Self:
+        """Build from values by name. Options left out take their defaults."""
+        arguments = {}
+        for declared in fields(cls):
+            group: Any = declared.type
+            if is_group(declared):
+                arguments[declared.name] = group.from_flat(values)
+            elif declared.name in values:
+                value = values[declared.name]
+                arguments[declared.name] = tuple(value) if isinstance(value, list) else value
+        return cls(**arguments)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def _check_value(declared: Field[Any], value: Any) -> None:
+    flag = f"--{declared.name}"
+    if get_origin(declared.type) is Literal and value not in get_args(declared.type):
+        choices = ", ".join(map(str, get_args(declared.type)))
+        raise InputError(f"{flag} must be one of {choices}, not {value}")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{flag} must be a finite number, not {value}")
+    for name, limit in declared.metadata["bounds"].items():
+        holds, words = _BOUNDS[name]
+        if not holds(value, limit):
+            raise InputError(f"{flag} must be {words} {limit}, not {value}")

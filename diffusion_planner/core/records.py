@@ -1,0 +1,95 @@
+"""Frozen records of named tensors, and their versioned safetensors form."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import atomic, check_version
+
+
+@dataclass(frozen=True)
+class Record:
+    """Base of dataclasses whose fields are tensors or other records."""
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """The same record with `function` applied to every tensor."""
+        return type(self)(
+            **{
+                name: value.map(function) if isinstance(value, Record) else function(value)
+                for name, value in vars(self).items()
+            }
+        )
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return replace(self, **changes)
+
+    def to(self, device: torch.device | str) -> Self:
+        """The same record on another device."""
+        return self.map(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
+
+    def __getitem__(self, index: Any) -> Self:
+        """Index the leading axes of every tensor."""
+        return self.map(lambda tensor: tensor[index])
+
+    def leaves(self, prefix: str = "") -> dict[str, Tensor]:
+        """Every tensor by its dotted name."""
+        found: dict[str, Tensor] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Record):
+                found |= value.leaves(f"{prefix}{name}.")
+            else:
+                found[prefix + name] = value
+        return found
+
+    @classmethod
+    def from_leaves(cls, leaves: Mapping[str, Tensor], prefix: str = "") -> Self:
+        """The inverse of `leaves`."""
+        values: dict[str, Any] = {}
+        for declared in fields(cls):
+            kind: Any = declared.type
+            name = prefix + declared.name
+            nested = issubclass(kind, Record)
+            values[declared.name] = kind.from_leaves(leaves, f"{name}.") if nested else leaves[name]
+        return cls(**values)
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+def masked(tensor: Tensor, valid: Tensor) -> Tensor:
+    """`tensor` with zeros where `valid`, which matches its leading axes, is False."""
+    valid = valid.reshape(valid.shape + (1,) * (tensor.ndim - valid.ndim))
+    return torch.where(valid, tensor, tensor.new_zeros(()))
+
+
+def save_record(path: Path, record: Record, version: int, **notes: str) -> None:
+    """Write a record as one safetensors file. The same record gives the same bytes."""
+    tensors = {name: leaf.contiguous().clone() for name, leaf in record.leaves().items()}
+    header = json.dumps({"kind": type(record).__name__, "version": version, **notes})
+    with atomic(path) as partial:
+        partial.write_bytes(safetensors.torch.save(tensors, {"diffusion_planner": header}))
+
+
+def load_record(
+    path: Path, kind: type[AnyRecord], version: int
+) -> tuple[AnyRecord, dict[str, Any]]:
+    """Read what `save_record` wrote, with its notes."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["diffusion_planner"])
+            check_version(path, header["version"], version)
+            names = file.keys()
+            return kind.from_leaves({name: file.get_tensor(name) for name in names}), header
+    except KeyError as error:
+        raise InputError(f"{path}: not a stored {kind.__name__}; it lacks {error}") from error
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: cannot be read as a {kind.__name__} ({error})") from error

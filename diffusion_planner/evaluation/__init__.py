@@ -1,0 +1,1 @@
+"""Planners, and how far their plans lie from the recordings."""

@@ -1,0 +1,1 @@
+"""Poses, polylines and oriented boxes, batched over any leading shape."""

@@ -1,0 +1,1 @@
+"""Bags, Lanelet2 maps and track files, turned into road maps, drives and scenes."""

@@ -1,0 +1,1 @@
+"""The diffusion transformer, its sampler and its checkpoints."""

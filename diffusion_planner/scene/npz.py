@@ -1,0 +1,91 @@
+"""Scene files: compressed npz archives, each with an optional JSON sidecar."""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+import torch
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import atomic, check_version, read_json
+from diffusion_planner.core.records import masked
+from diffusion_planner.scene.arrays import KEYS, VERSION, from_arrays, to_arrays
+from diffusion_planner.scene.scene import Neighbors, Scene
+
+MAX_BYTES = 32 * 2**20  # unpacked; a full scene takes 1.2 MB
+
+# Our files say so in the archive's comment, which other readers of the format never see.
+_MARK = b"diffusion-planner "
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    TokenError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
+
+def save_scene(path: Path, scene: Scene) -> None:
+    """Write one unbatched scene. The same scene gives the same bytes."""
+    with (
+        atomic(path) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive,
+    ):
+        archive.comment = _MARK + json.dumps({"has_target": bool(scene.ego.has_target)}).encode()
+        for name, array in to_arrays(scene).items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.lib.format.write_array(member, np.ascontiguousarray(array))
+
+
+def load_scene(path: Path) -> Scene:
+    """Read one scene, ours or tier4/Diffusion-Planner's, without its empty slots."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_BYTES >> 20} MiB")
+            arrays = {
+                name: np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
+                for name in KEYS
+                if f"{name}.npy" in archive.namelist()
+            }
+            comment = archive.comment
+        check_version(path, int(np.max(arrays.get("version", VERSION))), VERSION)
+        scene = from_arrays(arrays)
+        if not comment.startswith(_MARK):
+            return scene.replace(neighbors=_without_lag(scene.neighbors))
+        has_target = json.loads(comment.removeprefix(_MARK)).get("has_target") is True
+        return scene.replace(ego=scene.ego.replace(has_target=torch.tensor(has_target)))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except _DAMAGE as error:
+        raise InputError(f"{path}: not a usable scene: {error}") from error
+
+
+def is_rejected(path: Path) -> bool:
+    """Whether the sidecar of the scene at `path` rejects it. No sidecar means accepted."""
+    sidecar = path.with_suffix(".json")
+    if not sidecar.exists():
+        return False
+    content = read_json(sidecar)
+    verdict = content.get("is_skipped", False) if isinstance(content, dict) else None
+    if verdict not in (True, False):
+        raise InputError(f"{sidecar}: a sidecar is an object whose `is_skipped` is true or false")
+    return bool(verdict)
+
+
+def _without_lag(neighbors: Neighbors) -> Neighbors:
+    """Undo a fault of tier4's converter: a track that ends early repeats its present pose."""
+    repeats = (neighbors.future[:, 0, :2] == neighbors.past[:, -1, :2]).all(-1)
+    moves = (neighbors.future[:, -1, :2] != neighbors.past[:, -1, :2]).any(-1)
+    late = (repeats & moves)[:, None]
+    valid = torch.where(late, neighbors.future_valid.roll(-1, 1), neighbors.future_valid)
+    valid[:, -1:] &= ~late
+    future = torch.where(late[..., None], neighbors.future.roll(-1, 1), neighbors.future)
+    return neighbors.replace(future=masked(future, valid), future_valid=valid)

@@ -1,0 +1,168 @@
+"""The scene: all that a planner sees, and what happened next, in the frame of the ego's rear axle.
+
+Shapes are given for one scene; every tensor may share leading batch axes. Poses are x, y, heading
+in metres and radians. Floats are float32 and enumerations int64. Whatever a mask calls invalid
+is zero.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from diffusion_planner.core.records import Record, masked
+from diffusion_planner.geometry.poses import points_in_frame, poses_in_frame, rotate
+
+
+@dataclass(frozen=True)
+class Ego(Record):
+    """The planned vehicle."""
+
+    past: Tensor  # (31, 3) poses, ending now
+    future: Tensor  # (80, 3) poses
+    has_target: Tensor  # () whether `future` is something to learn
+    velocity: Tensor  # (2,)
+    acceleration: Tensor  # (2,)
+    steering: Tensor  # ()
+    yaw_rate: Tensor  # ()
+    shape: Tensor  # (3,) wheelbase, length, width
+    turn_indicators: Tensor  # (31,) `Indicator`
+
+
+@dataclass(frozen=True)
+class Elements(Record):
+    """A set of like things, in slots along the last axis of `valid`."""
+
+    valid: Tensor  # (N,)
+
+    def zeroed(self) -> Self:
+        """The same elements with every invalid slot set to zero."""
+        return self.map(lambda tensor: masked(tensor, self.valid))
+
+
+@dataclass(frozen=True)
+class Neighbors(Elements):
+    """The road users tracked now, nearest first, placed by their box centres."""
+
+    past: Tensor  # (N, 31, 3) poses
+    kind: Tensor  # (N, 31) `AgentKind`
+    velocity: Tensor  # (N, 31, 2)
+    size: Tensor  # (N, 31, 2) length, width
+    past_valid: Tensor  # (N, 31)
+    future: Tensor  # (N, 80, 3) poses
+    future_valid: Tensor  # (N, 80)
+
+
+@dataclass(frozen=True)
+class StaticObjects(Elements):
+    """Obstacles that are not road users. Bags hold none."""
+
+    kind: Tensor  # (N,) below `STATIC_KINDS`
+    pose: Tensor  # (N, 3)
+    size: Tensor  # (N, 2) length, width
+
+
+@dataclass(frozen=True)
+class Lanes(Elements):
+    """Lanes, with their points in the direction of travel."""
+
+    center: Tensor  # (N, 20, 2)
+    left: Tensor  # (N, 20, 2)
+    right: Tensor  # (N, 20, 2)
+    left_type: Tensor  # (N,) `BoundType`
+    right_type: Tensor  # (N,) `BoundType`
+    light: Tensor  # (N,) `Light`
+    speed_limit: Tensor  # (N,) m/s, 0 if there is none
+
+
+@dataclass(frozen=True)
+class Polygons(Elements):
+    """Intersection areas."""
+
+    points: Tensor  # (N, 40, 2)
+
+
+@dataclass(frozen=True)
+class Lines(Elements):
+    """Stop lines and road borders."""
+
+    kind: Tensor  # (N,) `LineKind`
+    points: Tensor  # (N, 20, 2)
+
+
+@dataclass(frozen=True)
+class Scene(Record):
+    """One moment of a drive."""
+
+    ego: Ego
+    neighbors: Neighbors
+    static_objects: StaticObjects
+    lanes: Lanes
+    route: Lanes  # in driving order
+    polygons: Polygons
+    lines: Lines
+    goal: Tensor  # (3,) pose
+
+    def groups(self) -> dict[str, Elements]:
+        """The fields that are sets of elements."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Elements)}
+
+    def compact(self) -> Self:
+        """One unbatched scene without its empty slots."""
+        return self.replace(**{name: group[group.valid] for name, group in self.groups().items()})
+
+    @classmethod
+    def stack(cls, scenes: Sequence[Self]) -> Self:
+        """A batch of unbatched scenes, with as many slots as the fullest needs."""
+        leaves = [scene.leaves() for scene in scenes]
+
+        def join(tensors: list[Tensor]) -> Tensor:
+            return pad_sequence(tensors, True) if tensors[0].ndim else torch.stack(tensors)
+
+        return cls.from_leaves({name: join([each[name] for each in leaves]) for name in leaves[0]})
+
+    def transformed(self, pose: Tensor) -> "Scene":
+        """The scene with every field expressed in the frame of `pose`, (3,) for each scene."""
+
+        def mover(move: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+            def apply(values: Tensor, valid: Tensor | None = None) -> Tensor:
+                frame = pose.reshape(*pose.shape[:-1], *(1,) * (values.ndim - pose.ndim), 3)
+                return move(values, frame) if valid is None else masked(move(values, frame), valid)
+
+            return apply
+
+        points, poses = mover(points_in_frame), mover(poses_in_frame)
+        vectors = mover(lambda values, frame: rotate(values, -frame[..., 2]))
+
+        def lanes(group: Lanes) -> Lanes:
+            return group.replace(
+                center=points(group.center, group.valid),
+                left=points(group.left, group.valid),
+                right=points(group.right, group.valid),
+            )
+
+        ego, others, static = self.ego, self.neighbors, self.static_objects
+        return Scene(
+            ego=ego.replace(
+                past=poses(ego.past),
+                future=poses(ego.future, ego.has_target),
+                velocity=vectors(ego.velocity),
+                acceleration=vectors(ego.acceleration),
+            ),
+            neighbors=others.replace(
+                past=poses(others.past, others.past_valid),
+                velocity=vectors(others.velocity),
+                future=poses(others.future, others.future_valid),
+            ),
+            static_objects=static.replace(pose=poses(static.pose, static.valid)),
+            lanes=lanes(self.lanes),
+            route=lanes(self.route),
+            polygons=self.polygons.replace(
+                points=points(self.polygons.points, self.polygons.valid)
+            ),
+            lines=self.lines.replace(points=points(self.lines.points, self.lines.valid)),
+            goal=poses(self.goal),
+        )

@@ -1,0 +1,1 @@
+"""A generated town, its traffic, and real bags of it."""

@@ -1,0 +1,1 @@
+"""The scene store, the losses and the training loop."""

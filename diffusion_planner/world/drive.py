@@ -1,0 +1,108 @@
+"""A drive: what happened along one route, tick by tick.
+
+Positions are float32 offsets from the road map's origin, orientations are quaternions
+(x, y, z, w), and time is int64 nanoseconds.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from diffusion_planner.core.records import Record, load_record, save_record
+from diffusion_planner.scene.layout import PAST, TICK_NS
+from diffusion_planner.world.lights import Lights
+from diffusion_planner.world.road_map import RoadMap, load_road_map
+from diffusion_planner.world.tracks import Tracks
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Poses(Record):
+    """Poses in space."""
+
+    position: Tensor  # (..., 3)
+    orientation: Tensor  # (..., 4)
+
+
+@dataclass(frozen=True)
+class Odometry(Record):
+    """The poses of the ego's rear axle: two or more, at any rate."""
+
+    stamp: Tensor  # (M,) strictly increasing
+    poses: Poses  # (M,)
+
+    def at(self, stamps: Tensor) -> Poses:
+        """The poses at any (...,) stamps; extrapolated for one tick past either end, then held."""
+        stamps = stamps.clamp(self.stamp[0] - TICK_NS, self.stamp[-1] + TICK_NS)
+        after = torch.searchsorted(self.stamp, stamps).clamp(1, len(self.stamp) - 1)
+        start, end = self.poses[after - 1], self.poses[after]
+        span = self.stamp[after] - self.stamp[after - 1]
+        weight = ((stamps - self.stamp[after - 1]) / span)[..., None]
+        same_sign = (start.orientation * end.orientation).sum(-1, keepdim=True) >= 0
+        target = torch.where(same_sign, end.orientation, -end.orientation)
+        return Poses(
+            start.position.lerp(end.position, weight),
+            normalize(start.orientation.lerp(target, weight), dim=-1),
+        )
+
+
+@dataclass(frozen=True)
+class Motion(Record):
+    """How the ego moves, in its own frame."""
+
+    velocity: Tensor  # (..., 2)
+    acceleration: Tensor  # (..., 2)
+    yaw_rate: Tensor  # (...,)
+
+
+@dataclass(frozen=True)
+class EgoState(Record):
+    """Where a batch of egos is and has been: as recorded, or as a simulator moved them."""
+
+    past: Poses  # (B, 31), ending now
+    motion: Motion  # (B,)
+    turn_indicators: Tensor  # (B, 31) `Indicator`
+
+    @classmethod
+    def recorded(cls, drive: "Drive", tick: Tensor) -> Self:
+        """The recorded ego at (B,) ticks."""
+        steps = torch.arange(1 - PAST, 1, device=tick.device)
+        return cls(
+            past=drive.odometry.at(drive.ego_stamp[tick, None] + steps * TICK_NS),
+            motion=drive.motion[tick],
+            turn_indicators=drive.turn_indicator[(tick[:, None] + steps).clamp(min=0)].long(),
+        )
+
+
+@dataclass(frozen=True)
+class Drive(Record):
+    """T ticks, 0.1 s apart."""
+
+    timestamp: Tensor  # (T,) of each tick
+    ego_stamp: Tensor  # (T,) the odometry stamp that each tick holds
+    odometry: Odometry
+    motion: Motion  # (T,)
+    turn_indicator: Tensor  # (T,) `Indicator`
+    ego_shape: Tensor  # (3,) wheelbase, length, width
+    tracks: Tracks
+    lights: Lights
+    route: Tensor  # (R,) int64 ids of lanes that the map holds, in driving order
+    goal: Poses  # ()
+
+
+def save_drive(path: Path, drive: Drive, map_path: Path) -> None:
+    """Write a drive as one safetensors file, which finds its stored map by a relative path."""
+    relative = Path(os.path.relpath(map_path, path.parent)).as_posix()
+    save_record(path, drive, FORMAT_VERSION, map=relative)
+
+
+def load_drive(path: Path) -> tuple[RoadMap, Drive]:
+    """Read what `save_drive` wrote, and its map."""
+    drive, notes = load_record(path, Drive, FORMAT_VERSION)
+    return load_road_map(path.parent / notes["map"]), drive

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+
+DATA = Path(
+    os.environ.get("DIFFUSION_PLANNER_TEST_DATA", Path(__file__).parents[2] / "shared/data")
+)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real bags, maps and tracks, which is not part of the project."""
+    if not DATA.is_dir():
+        pytest.skip("no real test data; set DIFFUSION_PLANNER_TEST_DATA to its folder")
+    return DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
