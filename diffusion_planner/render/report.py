@@ -1,0 +1,79 @@
+"""The one builder of HTML reports: a single page that needs no other file and no network."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from diffusion_planner.core.files import write_text
+from diffusion_planner.render.figures import figure_bytes
+
+_QUANTITY = re.compile(r"[-+]?[\d,.]+(%| \S+)?")
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph of plain text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells. Floats are shown to three decimals and None as a dash; text is kept."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Figures, each after its caption."""
+
+    title: str
+    pictures: Sequence[tuple[str, Figure]]
+
+
+Section = Text | Table | Gallery
+
+
+def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
+    """Write the sections, in order, as one page. No text in them is read as markup."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("diffusion_planner.render", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"cell": _cell, "png": _png, "column_classes": _column_classes}
+    kinds = [(type(section).__name__, section) for section in sections]
+    write_text(path, environment.get_template("report.html").render(title=title, sections=kinds))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return "\N{EN DASH}" if value is None else str(value)
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    return f"{value:.2g}" if 0 < abs(float(value)) < 0.001 else f"{value:,.3f}"
+
+
+def _column_classes(table: Table) -> list[str]:
+    """Columns of numbers, with or without a unit, are aligned to the right."""
+
+    def numeric(column: int) -> bool:
+        cells = (row[column] for row in table.rows if row[column] is not None)
+        return all(isinstance(cell, Real) or _QUANTITY.fullmatch(str(cell)) for cell in cells)
+
+    return ["number" if numeric(column) else "words" for column in range(len(table.columns))]
+
+
+def _png(figure: Figure) -> str:
+    return "data:image/png;base64," + base64.b64encode(figure_bytes(figure)).decode()

@@ -1,0 +1,37 @@
+"""Options of the `list` and `split` commands."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListOptions(Options):
+    """Write the list of scenes below some folders.
+
+    Scenes that their sidecar rejects, and hidden files and folders, are left out.
+    """
+
+    dirs: tuple[Path, ...] = option(help="folders to search, at any depth", positional=True)
+    save_path: Path | None = option(
+        None, help="the list to write (default: path_list.json beside the first folder)"
+    )
+
+    def check(self) -> None:
+        if self.save_path and self.save_path.suffix == ".log":
+            raise InputError("--save_path cannot end in .log, which names the list's own log")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitOptions(Options):
+    """Split a list of scenes into train.json and valid.json.
+
+    Whole recordings are held out, since the frames of one recording are near copies.
+    """
+
+    path_list: Path = option(help="a path list, or a folder of scenes", positional=True)
+    valid_fraction: float = option(0.1, help="share of the scenes to hold out", gt=0, lt=1)
+    seed: int = option(0, help="decides which recordings are held out")
+    out: Path | None = option(None, help="folder for the two lists (default: beside the list)")

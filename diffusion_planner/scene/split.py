@@ -1,0 +1,84 @@
+"""The `split` command: hold out whole recordings."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.scene.lists import read_path_list, update_path_lists
+from diffusion_planner.scene.options import SplitOptions
+
+_CONVERTED_NAME = re.compile(r"(.+)_\d{8}_\d{8}(?!\d)")
+
+
+class Recording(NamedTuple):
+    """The DATE and TIME of `ROOT/DATE/TIME`. The date is empty where it cannot be told."""
+
+    date: str
+    time: str
+
+
+def split(options: SplitOptions) -> str:
+    """Write `train.json` and `valid.json`, which share no recording and keep the list's order."""
+    source = options.path_list
+    scenes = read_path_list(source)
+    recordings = recordings_of(scenes)
+    sizes = Counter(recordings)
+    if len(sizes) < 2:
+        raise InputError(
+            f"{source}: every scene is from one recording ({recordings[0].time}), and holding "
+            "out part of a recording would leak; add another"
+        )
+    held_out = _held_out(sizes, options.valid_fraction, options.seed)
+
+    out = options.out or (source.resolve() if source.is_dir() else source).parent
+    train, valid = out / "train.json", out / "valid.json"
+    if source.resolve() in (train.resolve(), valid.resolve()):
+        raise InputError(f"{source}: the split would replace this list; choose another --out")
+    lists: dict[Path, list[Path]] = {train: [], valid: []}
+    for scene, recording in zip(scenes, recordings, strict=True):
+        lists[valid if recording in held_out else train].append(scene)
+
+    lines = update_path_lists(lists)
+    for path, count in ((train, len(sizes) - len(held_out)), (valid, len(held_out))):
+        share = len(lists[path]) / len(scenes)
+        lines.append(
+            f"{path}: {len(lists[path]):,} scenes ({share:.0%}) "
+            f"from {count:,} of {len(sizes):,} recordings"
+        )
+    return "\n".join(lines)
+
+
+def recordings_of(scenes: Sequence[Path]) -> list[Recording]:
+    """The recording of each scene. Where in doubt two are taken for one, which cannot leak.
+
+    A converted scene carries its TIME in its name. Outside its `DATE/TIME` folder the date is
+    lost, and then all scenes of that TIME go together. Any other scene belongs to its folder.
+    """
+    resolve = cache(Path.resolve)
+
+    def recording(scene: Path) -> Recording:
+        folder, converted = resolve(scene.parent), _CONVERTED_NAME.match(scene.name)
+        if converted and converted[1] != folder.name:
+            return Recording("", converted[1])
+        return Recording(folder.parent.name, folder.name)
+
+    found = [recording(scene) for scene in scenes]
+    undated = {each.time: each for each in found if not each.date}
+    return [undated.get(each.time, each) for each in found]
+
+
+def _held_out(sizes: Mapping[Recording, int], fraction: float, seed: int) -> set[Recording]:
+    """In a seeded order, each recording that brings the share nearer; never none, never all."""
+    order = sorted(sizes, key=lambda each: random.Random(repr((seed, *each))).random())
+    missing = fraction * sum(sizes.values())
+    chosen: set[Recording] = set()
+    for recording in order:
+        if sizes[recording] < 2 * missing and len(chosen) < len(sizes) - 1:
+            chosen.add(recording)
+            missing -= sizes[recording]
+    return chosen or {min(order, key=sizes.__getitem__)}
