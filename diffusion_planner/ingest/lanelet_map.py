@@ -1,0 +1,273 @@
+"""Read a Lanelet2 map as a `RoadMap`.
+
+The file is parsed and projected here, and Lanelet2 is handed finished coordinates. Its own loader
+lacks Autoware's projectors, and reverses lanelets whose nodes have no latitude and longitude.
+"""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.interpolate import Akima1DInterpolator
+from torch import Tensor
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.ingest.lanelet_geometry import aligned, centreline
+from diffusion_planner.ingest.osm import Osm, Relation, Way, read_osm
+from diffusion_planner.ingest.projectors import (
+    PROJECTOR_FILE,
+    Array,
+    Projector,
+    mgrs,
+    read_projector,
+)
+from diffusion_planner.scene.layout import (
+    LANE_POINTS,
+    LINE_POINTS,
+    POLYGON_POINTS,
+    BoundType,
+    LineKind,
+)
+from diffusion_planner.world.road_map import LaneKind, MapLanes, MapLines, RoadMap, Turn
+
+MAX_PIECE = 95.0  # metres of a stop line or road border in one slot
+MAX_EXTENT = 200_000.0  # metres across a map; float32 offsets keep 8 mm up to here
+AKIMA_POINTS = 5
+
+_LANE_KINDS = {kind.name.lower(): kind for kind in LaneKind}
+_BOUND_TYPES = {kind.name.lower(): kind for kind in BoundType}
+_TURNS = {turn.name.lower(): turn for turn in Turn}
+_LINE_KINDS = {"stop_line": LineKind.STOP_LINE, "road_border": LineKind.ROAD_BORDER}
+_SPEED = re.compile(r"\s*(\d+\.?\d*)\s*(|km/h|kmh|mph|m/s|mps)\s*")
+_METRES_PER_SECOND = {"mph": 0.44704, "m/s": 1.0, "mps": 1.0}  # anything else is km/h
+
+
+def load_lanelet_map(osm: Path, projector: Projector | None = None) -> RoadMap:
+    """Read a map. Without a `projector`, the file beside it names one, or its nodes imply one."""
+    elements = read_osm(osm)
+    try:
+        lanelets = _lanelets(elements)
+        points = _coordinates(elements, projector or _own_projector(osm, elements))
+        return _road_map(_Source(elements, points), lanelets)
+    except _BadMap as error:
+        raise InputError(f"{osm}: {error}") from error
+
+
+class _BadMap(Exception):
+    """A fault in the map, yet to be given the file's name."""
+
+
+def _lanelets(osm: Osm) -> list[Relation]:
+    lanelets = [
+        relation
+        for _, relation in sorted(osm.relations.items())
+        if relation.tags.get("type") == "lanelet"
+        and relation.tags.get("subtype", "road") in _LANE_KINDS
+    ]
+    if not lanelets or not osm.rows:
+        raise _BadMap("holds no lanes; a Lanelet2 map has nodes, and relations of type lanelet")
+    return lanelets
+
+
+def _own_projector(path: Path, osm: Osm) -> Projector | None:
+    info = path.with_name(PROJECTOR_FILE)
+    if info.exists():
+        return read_projector(info)
+    return mgrs() if np.nan_to_num([osm.column("lat"), osm.column("lon")]).any() else None
+
+
+def _coordinates(osm: Osm, projector: Projector | None) -> Array:
+    """(N, 3) nodes in the map frame. No projector means `Local`."""
+
+    def require(valid: np.ndarray, what: str) -> None:
+        if not valid.all():
+            node = next((node for node, row in osm.rows.items() if not valid[row]), "")
+            raise _BadMap(f"node {node} {what}")
+
+    height = np.nan_to_num(osm.column("ele"), posinf=np.inf, neginf=np.inf)
+    if projector is None:
+        plane = np.stack([osm.column("local_x"), osm.column("local_y")], -1)
+        require(~np.isnan(plane).any(-1), "lacks local_x or local_y, which a Local map needs")
+    else:
+        lat, lon = osm.column("lat"), osm.column("lon")
+        require((abs(lat) <= 90) & (abs(lon) <= 180), "has no valid lat and lon to project")
+        plane = projector(lat, lon, height)
+    points = np.column_stack([plane, height])
+    require(np.isfinite(points).all(-1), "has no finite position in the map's projection")
+    return points
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A file's elements, and where its nodes lie."""
+
+    osm: Osm
+    coordinates: Array  # (N, 3)
+
+    def points(self, way: Way) -> Array:
+        try:
+            return self.coordinates[[self.osm.rows[node] for node in way.nodes]]
+        except KeyError as error:
+            raise _BadMap(f"way {way.id} runs through node {error}, which is missing") from error
+
+    def member(self, lanelet: Relation, role: str) -> Way:
+        ids = lanelet.members.get(role, [])
+        if len(ids) != 1:
+            raise _BadMap(f"lanelet {lanelet.id} has {len(ids)} ways of role {role}, not one")
+        if ids[0] not in self.osm.ways or not self.osm.ways[ids[0]].nodes:
+            raise _BadMap(f"lanelet {lanelet.id} needs way {ids[0]}, which is missing or empty")
+        return self.osm.ways[ids[0]]
+
+    def shapes(self, *types: str, area: bool) -> list[Way]:
+        """The polygons or line strings of some types, in order of id."""
+        return [
+            way
+            for _, way in sorted(self.osm.ways.items())
+            if way.tags.get("type") in types
+            and (way.tags.get("area") in ("yes", "true", "1")) == area
+            and len(way.nodes) > 1
+        ]
+
+
+@dataclass(frozen=True)
+class _Lane:
+    """The fields of one row of `MapLanes`, and the left and right node at either end."""
+
+    fields: dict[str, Any]
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+
+def _road_map(source: _Source, lanelets: list[Relation]) -> RoadMap:
+    lanes = [_lane(source, lanelet) for lanelet in lanelets]
+    columns = {name: np.array([lane.fields[name] for lane in lanes]) for name in lanes[0].fields}
+    origin = _origin(np.concatenate([columns["left"], columns["right"]]).reshape(-1, 3))
+
+    def offsets(points: Any, count: int) -> Tensor:
+        return torch.from_numpy(np.reshape(points, (-1, count, 3)) - origin).float()
+
+    pieces = [
+        (_LINE_KINDS[way.tags["type"]], piece)
+        for way in source.shapes(*_LINE_KINDS, area=False)
+        for piece in _pieces(source.points(way))
+    ]
+    areas = source.shapes("intersection_area", area=True)
+    return RoadMap(
+        origin=torch.from_numpy(origin),
+        lanes=MapLanes.from_leaves(
+            {
+                name: offsets(column, LANE_POINTS) if column.ndim == 3 else torch.from_numpy(column)
+                for name, column in columns.items()
+            }
+        ),
+        successors=_successors(lanes),
+        lines=MapLines(
+            kind=torch.tensor([kind for kind, _ in pieces], dtype=torch.int64),
+            points=offsets([piece for _, piece in pieces], LINE_POINTS),
+        ),
+        polygons=offsets(
+            [_resampled(source.points(way), POLYGON_POINTS) for way in areas], POLYGON_POINTS
+        ),
+    )
+
+
+def _origin(points: Array) -> Array:
+    _check_extent(points)
+    return np.round((points.min(0) + points.max(0)) / 2)
+
+
+def _check_extent(points: Array) -> None:
+    if (extent := np.ptp(points, axis=0).max()) > MAX_EXTENT:
+        raise _BadMap(
+            f"it is {extent / 1000:.0f} km across, over the limit of {MAX_EXTENT / 1000:.0f} km; "
+            "is a node misplaced?"
+        )
+
+
+def _lane(source: _Source, lanelet: Relation) -> _Lane:
+    left_way, right_way = source.member(lanelet, "left"), source.member(lanelet, "right")
+    left, right = source.points(left_way), source.points(right_way)
+    left_order, right_order = aligned(left, right)
+    left, right = left[left_order], right[right_order]
+    center = centreline(left, right)
+    if "centerline" in lanelet.members:
+        center = _along(source.points(source.member(lanelet, "centerline")), center)
+    light = _light(source.osm, lanelet)
+    left_nodes, right_nodes = left_way.nodes[left_order], right_way.nodes[right_order]
+    fields = {
+        "id": lanelet.id,
+        "kind": _LANE_KINDS[lanelet.tags.get("subtype", "road")],
+        "center": _resampled(center, LANE_POINTS),
+        "left": _resampled(left, LANE_POINTS),
+        "right": _resampled(right, LANE_POINTS),
+        "left_type": _BOUND_TYPES.get(left_way.tags.get("type", ""), BoundType.VIRTUAL),
+        "right_type": _BOUND_TYPES.get(right_way.tags.get("type", ""), BoundType.VIRTUAL),
+        "speed_limit": np.float32(_speed_limit(lanelet)),
+        "turn": _TURNS.get(lanelet.tags.get("turn_direction", ""), Turn.NONE),
+        "has_light": light is not None,
+        "light_id": light or 0,
+    }
+    return _Lane(fields, (left_nodes[0], right_nodes[0]), (left_nodes[-1], right_nodes[-1]))
+
+
+def _along(line: Array, guide: Array) -> Array:
+    """`line`, reversed if it was drawn against `guide`."""
+    gaps = [
+        np.linalg.norm(line[ends] - guide[[0, -1]], axis=1).sum() for ends in ([0, -1], [-1, 0])
+    ]
+    return line if gaps[0] <= gaps[1] else line[::-1]
+
+
+def _light(osm: Osm, lanelet: Relation) -> int | None:
+    for member in lanelet.members.get("regulatory_element", []):
+        if member not in osm.relations:
+            raise _BadMap(
+                f"lanelet {lanelet.id} needs regulatory element {member}, which is missing"
+            )
+        if osm.relations[member].tags.get("subtype") == "traffic_light":
+            return member
+    return None
+
+
+def _speed_limit(lanelet: Relation) -> float:
+    text = lanelet.tags.get("speed_limit") or "0"
+    if not (found := _SPEED.fullmatch(text)):
+        raise _BadMap(f"lanelet {lanelet.id} has speed_limit {text!r}, which is not a speed")
+    return float(found[1]) * _METRES_PER_SECOND.get(found[2], 1 / 3.6)
+
+
+def _successors(lanes: list[_Lane]) -> Tensor:
+    starting = defaultdict(list)
+    for lane in lanes:
+        starting[lane.start].append(lane.fields["id"])
+    pairs = [(lane.fields["id"], after) for lane in lanes for after in starting[lane.end]]
+    return torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2)
+
+
+def _arc_length(points: Array) -> Array:
+    return np.concatenate([[0], np.linalg.norm(np.diff(points, axis=0), axis=1).cumsum()])
+
+
+def _resampled(points: Array, count: int) -> Array:
+    """(count, 3) points evenly along a polyline, ends included."""
+    along = _arc_length(points)
+    wanted = np.linspace(0, along[-1], count)
+    return np.stack([np.interp(wanted, along, axis) for axis in points.T], -1)
+
+
+def _pieces(points: Array) -> list[Array]:
+    """A line string as equal pieces of (20, 3) points, each starting where the last one ends."""
+    _check_extent(points)
+    along, distinct = np.unique(_arc_length(points), return_index=True)
+    steps = LINE_POINTS - 1
+    count = math.ceil(along[-1] / MAX_PIECE) * steps + 1
+    if len(along) >= AKIMA_POINTS:
+        line = Akima1DInterpolator(along, points[distinct])(np.linspace(0, along[-1], count))
+    else:
+        line = _resampled(points, count)
+    return [line[start : start + LINE_POINTS] for start in range(0, count - 1, steps)]

@@ -1,0 +1,156 @@
+"""Find the route of a drive that recorded none, by matching its path to the lanes."""
+
+import math
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.geometry.poses import heading_of, yaw_quaternion
+from diffusion_planner.ingest.lane_graph import LaneGraph, Spots, lane_spots
+from diffusion_planner.ingest.projectors import Array
+from diffusion_planner.world.drive import Poses
+from diffusion_planner.world.road_map import LaneKind, RoadMap
+
+STRIDE = 2.0  # metres between the poses that are matched
+REACH = 6.0  # metres from a centreline within which a pose may belong to its lane
+RUN_ON = 300.0  # least metres of route past the last lane driven
+ROUTE_UNIT = 500.0  # routes run on to a multiple of this length
+MIN_SHARE_ON_MAP = 0.2
+
+# Costs of the match. One is what a pose pays for lying `_SIDEWAYS` metres off a centreline.
+_SIDEWAYS = 1.5
+_ASKEW = math.radians(30)
+_OTHER_LEVEL = 3.0  # metres of height that mean another storey of road
+_SHOULDER_COST = 0.5
+_NO_LANE_COST = 10.0
+_JUMP_COST = 12.0  # to a lane that does not follow, as in a lane change
+_NO_LANE = -1
+
+
+def check_on_map(road_map: RoadMap, position: Tensor) -> None:
+    """Raise an `InputError` unless (T, 3) offsets from the map's origin lie along its lanes."""
+    spots = lane_spots(road_map)
+    if not len(spots.lane):
+        raise InputError("its map has no lane that a vehicle may drive on")
+    points = position[:, :2].double().numpy()
+    _, places = np.unique(points // STRIDE, axis=0, return_index=True)  # standing counts once
+    distance = spots.tree.query(points[places])[0]
+    if (share := np.mean(distance <= REACH)) < MIN_SHARE_ON_MAP:
+        x, y = np.median(points, axis=0) + road_map.origin[:2].numpy()
+        raise InputError(
+            f"the drive lies off its map: {share:.0%} of it is within {REACH:.0f} m of a lane, and "
+            f"half is over {np.median(distance):.0f} m away. It is around ({x:.0f}, {y:.0f}), and "
+            f"the map around ({road_map.origin[0]:.0f}, {road_map.origin[1]:.0f}). "
+            "Check the map and its projection"
+        )
+
+
+def infer_route(road_map: RoadMap, position: Tensor, heading: Tensor) -> tuple[Tensor, Poses]:
+    """The (R,) ids of the lanes driven and of those that lead on, and the goal at their end.
+
+    `position` is (T, 3) offsets from the map's origin, and `heading` (T,). Where the route ends
+    depends on the map and on the lanes taken, but not on how far the recording got along them.
+    """
+    graph = LaneGraph(road_map)
+    chosen = _strides(position)
+    points = position[chosen].double().numpy()
+    costs = _costs(road_map, lane_spots(road_map), points, heading[chosen].double().numpy())
+    route = _connected(road_map, graph, _match(graph, costs), points)
+    if not route:
+        raise InputError("no route can be inferred, since the drive follows no lane of its map")
+    driven = sum(graph.length[lane] for lane in route)
+    total = math.ceil((driven + RUN_ON) / ROUTE_UNIT) * ROUTE_UNIT
+    route += graph.onward(route[-1], total - driven)
+    before, end = road_map.lanes.center[route[-1], -2:]
+    return road_map.lanes.id[route], Poses(end.clone(), yaw_quaternion(heading_of(end - before)))
+
+
+def _strides(position: Tensor) -> list[int]:
+    """Indices of poses a stride apart, so that neither standing nor its jitter has any weight."""
+    points = position[:, :2].tolist()
+    chosen = [0]
+    for index, point in enumerate(points):
+        if math.dist(point, points[chosen[-1]]) >= STRIDE:
+            chosen.append(index)
+    return chosen
+
+
+def _costs(
+    road_map: RoadMap, spots: Spots, points: Array, heading: Array
+) -> list[dict[int, float]]:
+    """For each pose, the cost of being on each lane in reach, or on none."""
+    costs = [{_NO_LANE: _NO_LANE_COST} for _ in points]
+    nearby = spots.tree.query_ball_point(points[:, :2], REACH)
+    pose = np.repeat(np.arange(len(points)), [len(each) for each in nearby])
+    if not len(pose):
+        return costs
+    spot = np.concatenate(nearby).astype(int)
+    offset = points[pose] - spots.position[spot]
+    distance = np.hypot(offset[:, 0], offset[:, 1])
+    order = np.lexsort((distance, spots.lane[spot], pose))
+    nearest = order[np.diff((pose << 32 | spots.lane[spot])[order], prepend=-1) != 0]
+    pose, spot, distance, rise = pose[nearest], spot[nearest], distance[nearest], offset[nearest, 2]
+
+    lane = spots.lane[spot]
+    cost = (distance / _SIDEWAYS) ** 2 / np.hypot(1, distance / (2 * _SIDEWAYS))  # linear far out
+    cost += 2 * (1 - np.cos(heading[pose] - spots.heading[spot])) / _ASKEW**2
+    cost += _SHOULDER_COST * (road_map.lanes.kind.numpy()[lane] == LaneKind.ROAD_SHOULDER)
+    cost += _SHOULDER_COST * 4 * (abs(rise) > _OTHER_LEVEL)
+    for index, each, value in zip(pose.tolist(), lane.tolist(), cost.tolist(), strict=True):
+        costs[index][each] = value
+    return costs
+
+
+def _match(graph: LaneGraph, costs: list[dict[int, float]]) -> list[int]:
+    """The cheapest lane for each pose, over the whole path (the Viterbi algorithm)."""
+
+    @cache
+    def follow(lane: int) -> list[int]:
+        return [lane] if lane == _NO_LANE else [lane, *graph.reachable(lane, 2 * STRIDE)]
+
+    totals = costs[0]
+    sources = []
+    for cost in costs[1:]:
+        cheapest = min(totals, key=totals.__getitem__)
+        best = dict.fromkeys(cost, (totals[cheapest] + _JUMP_COST, cheapest))
+        for lane, total in totals.items():
+            for after in follow(lane):
+                if after in best and total < best[after][0]:
+                    best[after] = (total, lane)
+        totals = {lane: total + cost[lane] for lane, (total, _) in best.items()}
+        sources.append({lane: source for lane, (_, source) in best.items()})
+    matched = [min(totals, key=totals.__getitem__)]
+    for source in reversed(sources):
+        matched.append(source[matched[-1]])
+    return matched[::-1]
+
+
+def _connected(road_map: RoadMap, graph: LaneGraph, matched: list[int], points: Array) -> list[int]:
+    """The matched lanes with their gaps filled, and one lane for each stretch of road."""
+    travelled = np.concatenate([[0], np.linalg.norm(np.diff(points, axis=0), axis=1).cumsum()])
+    visits = [(lane, index) for index, lane in enumerate(matched) if lane != _NO_LANE]
+    route: list[int] = []
+    left_at = 0
+    for lane, group in groupby(visits, key=lambda visit: visit[0]):
+        indices = [index for _, index in group]
+        if route:
+            gap = travelled[indices[0]] - travelled[left_at]
+            ways = graph.reachable(route[-1], 1.5 * gap + 2 * STRIDE)
+            if lane in ways:
+                route += ways[lane]
+            elif _alongside(road_map.lanes.center[route[-1]], road_map.lanes.center[lane]):
+                route.pop()  # as in Autoware's routes, the lane changed to stands for both
+        if lane not in route[-1:]:
+            route.append(lane)
+        left_at = indices[-1]
+    return route
+
+
+def _alongside(old: Tensor, new: Tensor) -> bool:
+    """Whether the (20, 3) centreline `new` starts beside the first half of `old`, or before it."""
+    distance = torch.cdist(old, new)
+    return bool(distance[:, 0].argmin() < len(old) // 2 and distance.min() <= 2 * REACH)
