@@ -63,11 +63,16 @@ def draw_road(canvas: Canvas, scene: Scene) -> None:
     canvas.chevrons(_midway(lanes), "#a9b0bb", 0.9)
     for kind, pen in _LINES.items():
         canvas.lines(scene.lines.points[scene.lines.kind == kind], **pen._asdict())
-    for group, strength in ((lanes, 0.35), (route, 1.0)):
-        for light, color in LIGHTS.items():
-            lit = group.center[group.light == light]
-            canvas.lines(lit, color, 1.1, alpha=strength)
-            canvas.dots(lit[:, 0], color, 7, f"{light.name.lower()} light", marker="s")
+    _draw_lights(canvas, lanes, size=6, alpha=0.35)
+    _draw_lights(canvas, route, size=10, alpha=1.0)
+
+
+def _draw_lights(canvas: Canvas, lanes: Lanes, size: float, alpha: float) -> None:
+    """A square where a lane with a light begins, and its colour along the centreline."""
+    for light, color in LIGHTS.items():
+        lit, label = lanes.center[lanes.light == light], f"{light.name.lower()} light"
+        canvas.dots(lit[:, 0], color, size, label, marker="s")
+        canvas.lines(lit, color, 1.1, label, alpha=alpha)
 
 
 def _outlines(lanes: Lanes) -> Tensor:
