@@ -1,0 +1,221 @@
+"""Convert many recordings into one save root: in parallel, resumably, and each on its own."""
+
+import json
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import atomic
+from diffusion_planner.ingest import folders
+from diffusion_planner.ingest.options import SceneOptions
+from diffusion_planner.ingest.recording import Job
+from diffusion_planner.ingest.scene_files import SceneWriter, store_map
+from diffusion_planner.ingest.summary import Outcome, Summary, why_empty
+from diffusion_planner.ingest.workers import Died, Progress, run_tasks
+
+_READING_SHARE = 0.25  # of a recording's time, for the progress bar
+
+
+def write_dataset(
+    jobs: Sequence[Job], save_root: Path, options: SceneOptions, failed: Sequence[Outcome] = ()
+) -> Summary:
+    """Convert every job that is not finished. `failed` are recordings that made no job.
+
+    If any recording fails, the rest are still converted, the summary is printed and an
+    `InputError` gives each cause.
+    """
+    started = time.perf_counter()
+    with _locked(save_root):
+        outcomes, waiting = list(failed), []
+        rivals = defaultdict(list)
+        for job in jobs:
+            rivals[job.folder].append(job.source)
+        for job in jobs:
+            outcome = _without_converting(job, save_root, options, rivals[job.folder])
+            outcomes.append(outcome) if outcome else waiting.append(job)
+        outcomes += _convert_all(waiting, save_root, options)
+        summary = Summary(save_root, tuple(sorted(outcomes, key=lambda each: each.source)))
+        errors = [each.error for each in summary.outcomes if each.error]
+        _write_logs(summary, errors, time.perf_counter() - started)
+    if errors or not summary.kept:
+        print(summary, flush=True)
+        raise InputError("\nerror: ".join(errors) or f"{save_root}: no recording gave a scene")
+    return summary
+
+
+@contextmanager
+def _locked(save_root: Path) -> Iterator[None]:
+    """Runs on one save root take turns, so each may clear up after a killed one."""
+    save_root.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(save_root / ".convert.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        print(f"Waiting for another conversion into {save_root}", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _without_converting(
+    job: Job, save_root: Path, options: SceneOptions, rivals: list[Path]
+) -> Outcome | None:
+    """The outcome of a job that is finished or must not run; None if it is to be converted."""
+    folder = save_root / job.folder
+    try:
+        if len(rivals) > 1:
+            raise InputError(
+                _clash(job, next((r for r in rivals if r != job.source), job.source), folder)
+            )
+        folders.recover(folder)
+        inputs, old = folders.describe_inputs(job.inputs), folders.read_manifest(folder)
+        if old is None:
+            return None
+        if old.inputs != inputs:
+            if Path(old.source).exists() and not job.source.samefile(old.source):
+                raise InputError(_clash(job, Path(old.source), folder))
+        elif old.options == _settings(job, options) and (folder / old.map).exists():
+            return _finished(job, old)
+    except (InputError, OSError) as error:
+        return Outcome(job.source, error=describe_error(job.source, error))
+    return None
+
+
+def _clash(job: Job, rival: Path, folder: Path) -> str:
+    return f"{job.source}: {rival} has the same output folder, {folder}; use another --save_root"
+
+
+def _settings(job: Job, options: SceneOptions) -> Any:
+    """Every option that bears on the output, as a manifest holds them."""
+    settings = {**job.settings, **options.flat()}
+    del settings["num_workers"]
+    return json.loads(json.dumps(settings, default=os.fspath))
+
+
+def _finished(job: Job, manifest: folders.Manifest) -> Outcome:
+    if manifest.kept or job.may_be_empty:
+        return Outcome(job.source, manifest)
+    return Outcome(job.source, manifest, f"{job.source}: gave no scene ({why_empty(manifest)})")
+
+
+def describe_error(source: Path, error: InputError | OSError) -> str:
+    """One line with the file and the cause."""
+    if isinstance(error, InputError):
+        return str(error)
+    return f"{error.filename or source}: {error.strerror or error}"
+
+
+def _convert_all(jobs: list[Job], save_root: Path, options: SceneOptions) -> list[Outcome]:
+    if not jobs:
+        return []
+    jobs = sorted(jobs, key=lambda job: -sum(path.stat().st_size for path in job.inputs))
+    cores = min(options.num_workers or _cores(), _cores())
+    processes = min(cores, len(jobs))
+    threads = -(-cores // processes)
+    tasks = [partial(_convert, job, save_root, options, threads) for job in jobs]
+    shares, outcomes = [0.0] * len(jobs), []
+    layout = "Converting {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(total=len(jobs), bar_format=layout, disable=None, leave=False) as bar:
+
+        def report(index: int, share: float) -> None:
+            shares[index] = share
+            bar.update(min(sum(shares), len(jobs)) - bar.n)
+
+        with closing(run_tasks(tasks, processes, report)) as results:
+            for index, result in results:
+                outcome = (
+                    _died(jobs[index], save_root, result) if isinstance(result, Died) else result
+                )
+                outcomes.append(outcome)
+                report(index, 1.0)
+                bar.write(f"[{len(outcomes)}/{len(jobs)}] {outcome}", sys.stderr)
+    return outcomes
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _died(job: Job, save_root: Path, death: Died) -> Outcome:
+    folders.recover(save_root / job.folder)
+    hint = "; if memory ran out, lower --num_workers" if death.exit_code == -9 else ""
+    message = f"{job.source}: its worker process died with status {death.exit_code}{hint}"
+    return Outcome(job.source, error=message)
+
+
+def _convert(
+    job: Job, save_root: Path, options: SceneOptions, threads: int, progress: Progress
+) -> Outcome:
+    started, torch_threads = time.perf_counter(), torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        manifest = _write_recording(job, save_root, options, threads, progress)
+        return replace(_finished(job, manifest), seconds=time.perf_counter() - started)
+    except (InputError, OSError) as error:
+        return Outcome(job.source, error=describe_error(job.source, error))
+    finally:
+        torch.set_num_threads(torch_threads)
+
+
+def _write_recording(
+    job: Job, save_root: Path, options: SceneOptions, threads: int, progress: Progress
+) -> folders.Manifest:
+    inputs = folders.describe_inputs(job.inputs)
+    recording = job.read(lambda share: progress(share * _READING_SHARE))
+    map_path = store_map(save_root / "maps", recording.road_map)
+    count = len(recording.sequences) if isinstance(recording.sequences, Sized) else None
+
+    def writing(number: int, share: float) -> None:
+        done = (number + share) / count if count else 1 - (1 - share / 2) / 2**number
+        progress(_READING_SHARE + (1 - _READING_SHARE) * done)
+
+    with folders.replacing(save_root / job.folder) as folder, ThreadPoolExecutor(threads) as pool:
+        writer = SceneWriter(folder, job.folder.name, recording.road_map, map_path, options, pool)
+        for number, sequence in enumerate(recording.sequences):
+            writer.write(number, sequence, partial(writing, number))
+        manifest = folders.Manifest(
+            source=str(job.source.absolute()),
+            inputs=inputs,
+            options=_settings(job, options),
+            map=Path(os.path.relpath(map_path, folder)).as_posix(),
+            drives=writer.drives,
+            kept=writer.kept,
+            dropped=dict(+writer.dropped),
+            rejected_sequences=dict(writer.rejected_sequences),
+            notes=list(recording.notes),
+        )
+        folders.write_manifest(folder, manifest)
+    return manifest
+
+
+def _write_logs(summary: Summary, errors: list[str], seconds: float) -> None:
+    """Add this run to the logs, which may hold earlier runs, or another converter's."""
+    now = datetime.now().astimezone().isoformat(timespec="seconds")
+    log = [f"Run of {now}"]
+    for outcome in summary.outcomes:
+        notes = outcome.manifest.notes if outcome.manifest else ()
+        log += [str(outcome), *(f"  {note}" for note in notes)]
+    log += [str(summary), *(f"error: {error}" for error in errors), ""]
+    times = [f"{now}\t{o.seconds:.1f} s\t{o.source}" for o in summary.outcomes if o.seconds]
+    times.append(f"{now}\t{seconds:.1f} s\twhole run")
+    for name, lines in (("log.txt", log), ("processing_time.txt", times)):
+        path = summary.save_root / name
+        earlier = path.read_bytes() if path.exists() else b""
+        with atomic(path) as file:
+            file.write_bytes(earlier + os.fsencode("\n".join(lines) + "\n"))

@@ -1,0 +1,150 @@
+"""Which ticks of a sequence become scenes, and why some are rejected."""
+
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.geometry.boxes import Boxes, separation
+from diffusion_planner.ingest.options import SceneOptions
+from diffusion_planner.ingest.recording import Sequence
+from diffusion_planner.scene.layout import DT, FUTURE, PAST, STOPPED_SPEED, Light, LineKind
+from diffusion_planner.scene.scene import Scene
+
+ADVANCE = 1.0  # metres of future path
+PARKED_SCENES, PARKED_RADIUS = 30, 5.0
+WAITING_SCENES = 35
+STUCK_TICKS = 30
+
+
+class Label(IntEnum):
+    """The verdict on a sequence or a scene, as `skipping_info` numbers it."""
+
+    ACCEPTED = 0
+    STALE = 2
+    TOO_FEW_TICKS = 3
+    TOO_SHORT = 4
+    STARTS_AT_LIGHT = 5
+    WAITS_AT_LIGHT = 6
+    COLLIDES = 7
+    OFF_LANE = 8
+    STUCK = 9
+    SPEEDS_UP_AT_LIGHT = 10
+
+
+REASONS = {
+    Label.ACCEPTED: "accepted",
+    Label.STALE: "stale messages or an uncertain pose",
+    Label.TOO_FEW_TICKS: "sequence shorter than --min_frames or one scene",
+    Label.TOO_SHORT: "sequence shorter than --min_distance",
+    Label.STARTS_AT_LIGHT: "pulls away at a red or amber light",
+    Label.WAITS_AT_LIGHT: "long wait at a light",
+    Label.COLLIDES: "future overlaps a neighbour or a road border",
+    Label.OFF_LANE: "future leaves the lanes",
+    Label.STUCK: "long stop without a light",
+    Label.SPEEDS_UP_AT_LIGHT: "speeds up at a red or amber light",
+}
+
+
+class Judge:
+    """The filters over one sequence."""
+
+    def __init__(self, sequence: Sequence, options: SceneOptions) -> None:
+        drive, self._options = sequence.drive, options
+        count = len(drive.timestamp)
+        position = drive.odometry.at(drive.ego_stamp).position[:, :2].double()
+        travelled = position.diff(dim=0, prepend=position[:1]).norm(dim=-1).cumsum(0)
+        self.distance = float(travelled[-1])  # metres
+
+        # A sequence that is exactly one scene long has that scene a tick early.
+        first = min(PAST, count - FUTURE - 1) if count >= PAST + FUTURE else count
+        every_tick = torch.arange(first, max(first, count - FUTURE))
+        self.ticks = every_tick[:: options.step]  # (S,) that could be scenes
+        advances = travelled[every_tick + FUTURE] - travelled[every_tick] > ADVANCE
+        self._advances = advances[:: options.step]
+        self._stuck = (_run_lengths(~advances) > STUCK_TICKS)[:: options.step]
+        self._stopped = drive.motion.velocity[self.ticks, 0] < STOPPED_SPEED
+        self._stood = _run_lengths(self._stopped)
+        stale = torch.stack([torch.zeros(count, dtype=torch.bool), *sequence.stale.values()])
+        self._stale = stale.any(0)[self.ticks]
+
+        # The ego must stay near its last pose, or a round trip would end before it began.
+        strays = (position - position[-1]).norm(dim=-1).flip(0).cummax(0).values.flip(0)
+        parked = (self._stood > PARKED_SCENES) & (strays[self.ticks + FUTURE] < PARKED_RADIUS)
+        self.end = int((parked.cumsum(0) == 0).sum())  # how many of `ticks` precede parking
+
+        self.label = Label.ACCEPTED  # of the sequence as a whole
+        if count < max(options.min_frames, PAST + FUTURE):
+            self.label = Label.TOO_FEW_TICKS
+        elif self.distance < options.min_distance:
+            self.label = Label.TOO_SHORT
+
+    def labels(self, batch: slice, scenes: Scene) -> list[Label]:
+        """The verdicts on the scenes observed at `ticks[batch]`. The first match counts."""
+        lit = _lit(scenes, self._options)
+        matches = {
+            Label.STALE: self._stale[batch],
+            Label.STARTS_AT_LIGHT: lit & self._stopped[batch] & self._advances[batch],
+            Label.SPEEDS_UP_AT_LIGHT: lit & _speeds_up(scenes.ego.future),
+            Label.WAITS_AT_LIGHT: lit & (self._stood[batch] > WAITING_SCENES),
+            Label.STUCK: ~lit & self._stuck[batch],
+            Label.COLLIDES: _collides(scenes, self._options),
+            Label.OFF_LANE: _off_lane(scenes, self._options),
+            Label.ACCEPTED: torch.ones_like(lit),
+        }
+        order = list(matches)
+        return [order[i] for i in torch.stack(list(matches.values())).byte().argmax(0).tolist()]
+
+
+def _run_lengths(flags: Tensor) -> Tensor:
+    """(N,): how many flags in a row have been set, up to and including each."""
+    place = torch.arange(1, len(flags) + 1)
+    return place - place.masked_fill(flags, 0).cummax(0).values
+
+
+def _lit(scenes: Scene, options: SceneOptions) -> Tensor:
+    light = scenes.route.light[:, 1:2]  # the lane after the ego's
+    red = (light == Light.RED) & (not options.convert_red)
+    amber = (light == Light.AMBER) & (not options.convert_yellow)
+    return ((red | amber) & scenes.route.valid[:, 1:2]).any(-1)
+
+
+def _speeds_up(future: Tensor) -> Tensor:
+    path = future[..., :2]
+    speed = path.diff(dim=1, prepend=torch.zeros_like(path[:, :1])).norm(dim=-1) / DT
+    start, peak = speed[:, :5].mean(-1), speed.amax(-1)
+    return (peak > 3.0) & (peak > start + 2.0) & (peak > 1.3 * start)
+
+
+def _collides(scenes: Scene, options: SceneOptions) -> Tensor:
+    steps = slice(None, None, options.collision_time_stride)
+    ego = Boxes.of_ego(scenes.ego.future[:, None, steps], scenes.ego.shape[:, None, None])
+
+    others = scenes.neighbors
+    boxes = Boxes(others.future[:, :, steps], others.size[:, :, -1:])
+    overlaps = separation(ego.grown(options.neighbor_margin), boxes) < 0
+    hits = (overlaps & others.future_valid[:, :, steps]).flatten(1).any(-1)
+
+    # Few border segments come near the ego, so only those get the exact test.
+    ego, points = ego.grown(options.road_border_margin)[:, 0], scenes.lines.points
+    borders = Boxes.of_segments(points[:, :, :-1].flatten(1, 2), points[:, :, 1:].flatten(1, 2))
+    is_border = (scenes.lines.kind == LineKind.ROAD_BORDER).repeat_interleave(
+        points.shape[2] - 1, dim=1
+    )
+    reach = (ego.size.norm(dim=-1)[:, :, None] + borders.size[:, None, :, 0]) / 2 + 0.1
+    near = torch.cdist(ego.pose[..., :2], borders.pose[..., :2]) < reach
+    scene, step, segment = (near & is_border[:, None]).nonzero(as_tuple=True)
+    hits[scene[separation(ego[scene, step], borders[scene, segment]) < 0]] = True
+    return hits
+
+
+def _off_lane(scenes: Scene, options: SceneOptions) -> Tensor:
+    def strays(future: Tensor, lanes: Tensor) -> bool:
+        if not len(lanes):
+            return True
+        distance = torch.cdist(future, lanes.flatten(0, 1)).amin(-1)
+        return float(distance.mean()) >= options.offlane_max_score
+
+    futures, lanes = scenes.ego.future[:, :: options.offlane_time_stride, :2], scenes.lanes
+    rows = zip(futures, lanes.center, lanes.valid, strict=True)
+    return torch.tensor([strays(future, center[valid]) for future, center, valid in rows])

@@ -1,0 +1,85 @@
+"""The options of `convert`, and those that every source of scenes shares."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.options import Options, option
+from diffusion_planner.ingest.topics import TOPICS, Role
+from diffusion_planner.scene.layout import FUTURE, PAST
+
+
+@dataclass(frozen=True, kw_only=True)
+class SceneOptions(Options):
+    """Which moments of a recording become scenes, and how many cores write them."""
+
+    step: int = option(1, help="ticks of 0.1 s between scenes", ge=1)
+    min_frames: int = option(
+        PAST + FUTURE, help="shortest sequence kept, in ticks; one scene needs 111", ge=0
+    )
+    min_distance: float = option(50.0, help="shortest sequence kept, in metres", ge=0)
+    convert_yellow: bool = option(False, help="exempt amber lights from the light filters")
+    convert_red: bool = option(False, help="exempt red lights from the light filters")
+    static_object_margin: float = option(0.0, help="must stay 0: recordings hold no static objects")
+    neighbor_margin: float = option(
+        0.0, help="metres added to each side of the ego when checking against neighbours"
+    )
+    road_border_margin: float = option(
+        0.0, help="metres added to each side of the ego when checking against road borders"
+    )
+    collision_time_stride: int = option(5, help="future steps between collision checks", ge=1)
+    offlane_max_score: float = option(
+        6.0, help="mean distance from the lanes, in metres, that rejects a future", gt=0
+    )
+    offlane_time_stride: int = option(1, help="future steps between off-lane checks", ge=1)
+    write_skipped_npz: bool = option(False, help="also write rejected scenes, marked as such")
+    num_workers: int = option(0, help="cores to use; 0 is all of them", ge=0)
+
+    def check(self) -> None:
+        self.forbid("static_object_margin", because="as recordings hold no static objects")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicOptions(Options):
+    """Where in a bag each input is."""
+
+    odometry_topic: str = option(TOPICS[Role.ODOMETRY].name, help="the ego's pose and twist")
+    acceleration_topic: str = option(TOPICS[Role.ACCELERATION].name, help="the ego's acceleration")
+    objects_topic: str = option(TOPICS[Role.OBJECTS].name, help="tracked objects")
+    lights_topic: str = option(TOPICS[Role.LIGHTS].name, help="traffic lights")
+    route_topic: str = option(TOPICS[Role.ROUTE].name, help="the route")
+    indicators_topic: str = option(TOPICS[Role.INDICATORS].name, help="turn-indicator reports")
+
+    def name(self, role: Role) -> str:
+        """The name of the topic that supplies `role`."""
+        return str(getattr(self, f"{role.name.lower()}_topic"))
+
+    def check(self) -> None:
+        names = [self.name(role) for role in Role]
+        for name in names:
+            if names.count(name) > 1:
+                raise InputError(f"{name} is given for two topics")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions(Options):
+    """Turn Autoware bags and their Lanelet2 maps into scenes."""
+
+    dirs: tuple[Path, ...] = option(
+        help="dataset roots, date folders or single bags", positional=True
+    )
+    save_root: Path = option(help="the bag DATE/TIME is written to SAVE_ROOT/DATE/TIME")
+    map: Path | None = option(
+        None, help="one .osm file for every bag, in place of the dataset's map folder"
+    )
+    limit: int = option(-1, help="messages read per bag, all topics counted; negative is all")
+    search_nearest_route: bool = option(True, help="0 uses a bag's first route throughout")
+    interpolation: bool = option(True, help="0 takes the ego's poses as held at each tick")
+    ego_wheel_base: float = option(2.75, help="metres", gt=0)
+    ego_length: float = option(4.34, help="metres", gt=0)
+    ego_width: float = option(1.70, help="metres", gt=0)
+    allow_missing_objects: bool = option(
+        False, help="convert bags without tracked objects, whose roads then look empty"
+    )
+    scenes: SceneOptions = field(default_factory=SceneOptions)
+    topics: TopicOptions = field(default_factory=TopicOptions)

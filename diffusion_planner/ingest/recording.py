@@ -1,0 +1,54 @@
+"""A recording as any source hands it over, ready to be written as scenes.
+
+A source of scenes, such as bags or track files, does three things:
+
+1. Its options hold the group `scenes: SceneOptions` (a subclass may change the defaults).
+2. It makes one `Job` per recording. `Job.read` runs in a worker process, so it must pickle: a
+   `functools.partial` of a module-level function. It returns a `Recording`, or raises an
+   `InputError` that names the file.
+3. It returns `ingest.dataset.write_dataset(jobs, save_root, options.scenes)`.
+
+That call does the rest: filters, scenes, sidecars, drives, the stored map, the manifest, skipping
+what is finished, workers, progress, logs and the summary.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from diffusion_planner.ingest.topics import Role
+from diffusion_planner.ingest.workers import Progress
+from diffusion_planner.world.drive import Drive
+from diffusion_planner.world.road_map import RoadMap
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """One drive of T ticks. Sequences that are too short are rejected by the writer."""
+
+    drive: Drive
+    stale: Mapping[Role, Tensor] = field(default_factory=dict)  # (T,) bool: not to be trusted
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What one bag or track file holds."""
+
+    road_map: RoadMap
+    sequences: Iterable[Sequence]  # numbered from 0; a generator keeps one in memory at a time
+    notes: tuple[str, ...] = ()  # for the summary, such as "no route: inferred from the lanes"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One recording to convert."""
+
+    source: Path  # what messages call it
+    folder: Path  # DATE/TIME under the save root; TIME starts each file's name
+    inputs: tuple[Path, ...]  # the files read; a change to one converts the recording anew
+    settings: Mapping[str, Any]  # so does a change to these JSON values, or to `SceneOptions`
+    read: Callable[[Progress], Recording]  # may report the share of the reading that is done
+    may_be_empty: bool = False  # yielding no scene is then reported, but fails only an empty run

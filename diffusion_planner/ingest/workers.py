@@ -1,0 +1,102 @@
+"""Run tasks in processes that report progress, and whose death costs one task alone."""
+
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import TypeVar, cast
+
+Progress = Callable[[float], None]  # takes the share that is done, from 0 to 1
+Result = TypeVar("Result")
+
+_PROGRESS_STEP = 0.005
+
+
+@dataclass(frozen=True)
+class Died:
+    """The result of a task whose process ended under it."""
+
+    exit_code: int | None
+
+
+def run_tasks(
+    tasks: Sequence[Callable[[Progress], Result]],
+    processes: int,
+    report: Callable[[int, float], None],
+) -> Generator[tuple[int, Result | Died]]:
+    """Yield each task's index and result as it ends. `report` gets an index and its progress.
+
+    With one process the tasks run in this one, which saves starting another.
+    """
+    if processes > 1:
+        yield from _run_in_pool(tasks, processes, report)
+        return
+    for index, task in enumerate(tasks):
+        yield index, task(_throttled(partial(report, index)))
+
+
+def _run_in_pool(
+    tasks: Sequence[Callable[[Progress], Result]],
+    processes: int,
+    report: Callable[[int, float], None],
+) -> Generator[tuple[int, Result | Died]]:
+    waiting = deque(enumerate(tasks))
+    workers: dict[Connection, BaseProcess] = {}
+    busy: dict[Connection, int] = {}
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < processes:
+                pipe = next(iter(workers.keys() - busy.keys()), None) or _start(workers)
+                busy[pipe], task = waiting.popleft()
+                with suppress(ConnectionError):  # a dead worker is found out when it is read
+                    pipe.send(task)
+            for pipe in cast(list[Connection], wait(list(busy))):
+                try:
+                    finished, value = pipe.recv()
+                except (EOFError, ConnectionError):
+                    workers[pipe].join()
+                    finished, value = True, Died(workers.pop(pipe).exitcode)
+                if finished:
+                    yield busy.pop(pipe), value
+                else:
+                    report(busy[pipe], value)
+    finally:
+        for pipe, process in workers.items():
+            process.kill()
+            process.join()
+            pipe.close()
+
+
+def _start(workers: dict[Connection, BaseProcess]) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    workers[ours] = context.Process(target=_serve, args=(theirs,), daemon=True)
+    workers[ours].start()
+    theirs.close()
+    return ours
+
+
+def _serve(pipe: Connection) -> None:
+    """Run tasks until the parent is gone. An interrupt is the parent's to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            task = pipe.recv()
+            pipe.send((True, task(_throttled(lambda share: pipe.send((False, share))))))
+
+
+def _throttled(progress: Progress) -> Progress:
+    reported = 0.0
+
+    def report(share: float) -> None:
+        nonlocal reported
+        if share >= reported + _PROGRESS_STEP:
+            reported = share
+            progress(share)
+
+    return report
