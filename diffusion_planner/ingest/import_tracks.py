@@ -1,0 +1,210 @@
+"""The `import-tracks` command: every vehicle of a track file becomes the ego of one drive."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.geometry.poses import forward_axis, yaw_quaternion
+from diffusion_planner.ingest import projectors
+from diffusion_planner.ingest.dataset import write_dataset
+from diffusion_planner.ingest.lane_graph import Spots, lane_spots
+from diffusion_planner.ingest.lanelet_map import load_lanelet_map
+from diffusion_planner.ingest.projectors import Array
+from diffusion_planner.ingest.recording import Job, Recording, Sequence
+from diffusion_planner.ingest.routes import REACH, check_on_map, infer_route
+from diffusion_planner.ingest.summary import Summary
+from diffusion_planner.ingest.track_files import RawTrack, read_tracks
+from diffusion_planner.ingest.track_motion import Run, make_runs
+from diffusion_planner.ingest.track_options import ImportTracksOptions
+from diffusion_planner.ingest.workers import Progress
+from diffusion_planner.scene.layout import FUTURE, PAST, TICK_NS, AgentKind, Indicator
+from diffusion_planner.world.drive import Drive, Motion, Odometry, Poses
+from diffusion_planner.world.lights import Lights
+from diffusion_planner.world.road_map import RoadMap
+from diffusion_planner.world.tracks import Sightings, Tracks
+
+_NOTES = (
+    "no route: inferred from the lanes driven",
+    "no traffic lights: of unknown state",
+    "no turn indicators: masked",
+)
+
+
+def import_tracks(options: ImportTracksOptions) -> Summary:
+    """Write what `convert` writes, with one recording for each file."""
+    _load_map(options)  # so that a bad map is one message, not one for each file
+    paths = list(dict.fromkeys(Path(os.path.normpath(p.absolute())) for p in options.tracks))
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"{path}: is a folder; name its files, as in {path}/vehicle_*.csv")
+    joined = {companion for path in paths for companion in _files(path)[1:]}
+    jobs = [
+        Job(
+            source=path,
+            folder=Path(path.parent.name, path.stem),
+            inputs=(*_files(path), options.map),
+            settings={"origin": options.origin, "projector": options.projector},
+            read=partial(_read, path, options),
+            may_be_empty=True,  # datasets are cut into files, some of which no vehicle stays in
+        )
+        for path in paths
+        if path not in joined
+    ]
+    return write_dataset(jobs, options.save_root, options.scenes)
+
+
+def _files(path: Path) -> list[Path]:
+    """A recording's files. INTERACTION keeps its pedestrians in one of their own."""
+    other = path.with_name(path.name.replace("vehicle_tracks", "pedestrian_tracks"))
+    return [path, other] if other != path and other.exists() else [path]
+
+
+def _load_map(options: ImportTracksOptions) -> RoadMap:
+    projector = {"utm": projectors.utm, "mercator": projectors.mercator}[options.projector]
+    return load_lanelet_map(options.map, projector(*options.origin))
+
+
+def _read(path: Path, options: ImportTracksOptions, _progress: Progress) -> Recording:
+    road_map = _load_map(options)
+    ground = _Ground(road_map.origin.numpy(), lane_spots(road_map))
+    tracks = [track for file in _files(path) for track in read_tracks(file)]
+    _check_tracks(path, tracks, road_map, ground)
+    zero = int(tracks[0].stamp[0])
+    runs, trusted = make_runs(tracks, zero, ground.lane_heading)
+    traffic = _Traffic.of(runs, ground)
+
+    notes = [*_NOTES] if trusted else [*_NOTES, "no sound psi_rad: headings derived from positions"]
+    egos = []
+    for ego in _candidates(runs):
+        odometry = _odometry(ego, zero, ground)
+        try:
+            route = infer_route(road_map, odometry.poses.position, torch.from_numpy(ego.heading))
+            egos.append((ego, odometry, *route))
+        except InputError:
+            notes.append("a vehicle that follows no lane: only a neighbour")
+    drives = (_drive(traffic, *ego) for ego in egos)
+    return Recording(road_map, map(Sequence, drives), tuple(dict.fromkeys(notes)))
+
+
+@dataclass(frozen=True)
+class _Ground:
+    """Puts the flat tracks onto the map's lanes."""
+
+    origin: Array  # (3,)
+    spots: Spots
+
+    def offsets(self, position: Array) -> Tensor:
+        """(N, 2) map positions as (N, 3) offsets, at the height of the nearest lane."""
+        plane = position - self.origin[:2]
+        height = self.spots.position[self.spots.tree.query(plane)[1], 2]
+        return torch.from_numpy(np.column_stack([plane, height])).float()
+
+    def lane_heading(self, position: Array) -> float | None:
+        distance, spot = self.spots.tree.query(position - self.origin[:2])
+        return float(self.spots.heading[spot]) if distance <= REACH else None
+
+
+def _check_tracks(path: Path, tracks: list[RawTrack], road_map: RoadMap, ground: _Ground) -> None:
+    vehicles = [track.position for track in tracks if track.kind == AgentKind.VEHICLE]
+    position = np.concatenate(vehicles or [track.position for track in tracks])
+    try:
+        check_on_map(road_map, torch.from_numpy(position - ground.origin[:2]))
+    except InputError as error:
+        if vehicles or not len(ground.spots.lane):
+            raise InputError(f"{path}: {error} (--map, --origin, --projector)") from error
+
+
+def _candidates(runs: list[Run]) -> list[Run]:
+    """The stretches of vehicles' runs that hold a whole scene."""
+    vehicles = (run for run in runs if run.track.kind == AgentKind.VEHICLE)
+    parts = (part for run in vehicles for part in run.steady_parts())
+    return [part for part in parts if len(part.heading) >= PAST + FUTURE]
+
+
+@dataclass(frozen=True)
+class _Traffic:
+    """All R sightings of a recording, in order of time."""
+
+    tracks: dict[RawTrack, int]  # each one's index into `uuid`
+    uuid: Tensor  # (U, 16)
+    sightings: Sightings
+    tick: Tensor  # (R,)
+
+    @classmethod
+    def of(cls, runs: list[Run], ground: _Ground) -> "_Traffic":
+        tracks = {track: n for n, track in enumerate(dict.fromkeys(run.track for run in runs))}
+        counts = torch.tensor([len(run.heading) for run in runs])
+
+        def spread(values: list, dtype: torch.dtype) -> Tensor:
+            return torch.tensor(values, dtype=dtype).repeat_interleave(counts, dim=0)
+
+        def joined(arrays: list[Array]) -> Tensor:
+            return torch.from_numpy(np.concatenate(arrays)).float()
+
+        sightings = Sightings(
+            track=spread([tracks[run.track] for run in runs], torch.int32),
+            kind=spread([run.track.kind for run in runs], torch.uint8),
+            position=ground.offsets(np.concatenate([run.position for run in runs])),
+            forward=forward_axis(yaw_quaternion(joined([run.heading for run in runs]))),
+            speed=joined([run.speed() for run in runs]).abs(),
+            size=spread([run.track.size for run in runs], torch.float32),
+        )
+        tick, order = torch.cat([_ticks(run) for run in runs]).sort(stable=True)
+        uuid = torch.tensor([list(_uuid(track.id)) for track in tracks], dtype=torch.uint8)
+        return cls(tracks, uuid, sightings[order], tick)
+
+    def around(self, ego: Run) -> Tracks:
+        """Everyone else, during the ego's run and by its ticks."""
+        count = len(ego.heading)
+        first, end = torch.searchsorted(self.tick, torch.tensor([ego.start, ego.start + count]))
+        rows = torch.arange(int(first), int(end))
+        rows = rows[self.sightings.track[rows] != self.tracks[ego.track]]
+        present, index = self.sightings.track[rows].unique(return_inverse=True)
+        sightings = self.sightings[rows].replace(track=index.int())
+        return Tracks.build(self.uuid[present], sightings, self.tick[rows] - ego.start, count)
+
+
+def _uuid(track_id: str) -> bytes:
+    """The id's own text after leading zero bytes, or its hash if it is too long for that."""
+    text = track_id.encode()
+    return text.rjust(16, b"\0") if len(text) <= 16 else hashlib.sha256(text).digest()[:16]
+
+
+def _ticks(run: Run) -> Tensor:
+    return run.start + torch.arange(len(run.heading))
+
+
+def _odometry(ego: Run, zero: int, ground: _Ground) -> Odometry:
+    orientation = yaw_quaternion(torch.from_numpy(ego.heading)).float()
+    poses = Poses(ground.offsets(ego.rear_axle()), orientation)
+    return Odometry(zero + _ticks(ego) * TICK_NS, poses)
+
+
+def _drive(traffic: _Traffic, ego: Run, odometry: Odometry, route: Tensor, goal: Poses) -> Drive:
+    speed, acceleration, yaw_rate = (
+        torch.from_numpy(values).float()
+        for values in (ego.speed(), ego.acceleration(), ego.yaw_rate())
+    )
+    return Drive(
+        timestamp=odometry.stamp,
+        ego_stamp=odometry.stamp,
+        odometry=odometry,
+        motion=Motion(
+            velocity=torch.stack([speed, torch.zeros_like(speed)], -1),
+            acceleration=torch.stack([acceleration, speed * yaw_rate], -1),
+            yaw_rate=yaw_rate,
+        ),
+        turn_indicator=torch.full(speed.shape, Indicator.UNKNOWN, dtype=torch.uint8),
+        ego_shape=torch.tensor([ego.wheelbase, *ego.track.size]),
+        tracks=traffic.around(ego),
+        lights=Lights.unknown(),
+        route=route,
+        goal=goal,
+    )

@@ -1,0 +1,159 @@
+"""Read the INTERACTION-style CSV files in which public traffic datasets come."""
+
+import csv
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.ingest.projectors import Array
+from diffusion_planner.scene.layout import AgentKind
+
+REQUIRED = ("track_id", "timestamp_ms", "agent_type", "x", "y")
+OPTIONAL = ("psi_rad", "length", "width", "case_id")
+AGENT_TYPES = {
+    AgentKind.VEHICLE: ("car", "truck", "bus", "van", "truck_bus", "motorcycle", "tricycle"),
+    AgentKind.PEDESTRIAN: ("pedestrian", "pedestrian/bicycle"),
+    AgentKind.BICYCLE: ("bicycle", "bike"),
+}
+DEFAULT_SIZES = {
+    AgentKind.VEHICLE: (4.5, 1.8),
+    AgentKind.PEDESTRIAN: (0.6, 0.6),
+    AgentKind.BICYCLE: (1.8, 0.7),
+}
+
+_KINDS = {name: kind for kind, names in AGENT_TYPES.items() for name in names}
+_LIMITS = {"timestamp_ms": 9e12, "x": 1e7, "y": 1e7, "psi_rad": 7, "length": 100, "width": 100}
+_DELIMITERS = ",;\t"
+
+
+@dataclass(frozen=True, eq=False)
+class RawTrack:
+    """The N rows of one road user, in order of time. Several may share a stamp."""
+
+    id: str
+    kind: AgentKind
+    size: tuple[float, float]  # length, width
+    stamp: np.ndarray  # (N,) int64 nanoseconds
+    position: Array  # (N, 2) of the centre, in the map frame
+    heading: Array  # (N,) as the file gives it; NaN where it does not
+
+
+class _Row(NamedTuple):
+    stamp: int
+    x: float
+    y: float
+    heading: float
+    length: float
+    width: float
+    kind: AgentKind
+
+
+def read_tracks(path: Path) -> list[RawTrack]:
+    """A file's tracks, in order of appearance in time. The order of its rows has no effect."""
+    rows: dict[str, list[_Row]] = defaultdict(list)
+    cases = set()
+    for line, cells, decimal_comma in _records(path):
+        try:
+            if not cells["track_id"]:
+                raise ValueError("track_id is empty")
+            rows[cells["track_id"]].append(_row(cells, decimal_comma))
+        except ValueError as error:
+            raise InputError(f"{path}: line {line}: {error}") from error
+        cases.add(cells.get("case_id"))
+        if len(cases) > 1:
+            raise InputError(
+                f"{path}: line {line}: a second case_id; a file must be one recording, and "
+                "INTERACTION's 4 s prediction cases are too short for a scene"
+            )
+    if not rows:
+        raise InputError(f"{path}: holds no rows")
+    tracks = [_track(name, each) for name, each in rows.items()]
+    return sorted(tracks, key=lambda track: (track.stamp[0], len(track.id), track.id))
+
+
+def _records(path: Path) -> Iterator[tuple[int, dict[str, str], bool]]:
+    """Each row's line number, its cells by column, and whether the file has decimal commas."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    start, delimiter, header = _header(path, lines)
+    columns = {name: header.index(name) for name in (*REQUIRED, *OPTIONAL) if name in header}
+    decimal_comma = delimiter == ";" and any(re.search(r"\d,\d", each) for each in lines[start:])
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            if not "".join(row).strip():
+                continue
+            if len(row) <= max(columns[name] for name in REQUIRED) or any(row[len(header) :]):
+                raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
+            cells = {name: row[at].strip() for name, at in columns.items() if at < len(row)}
+            if cells["track_id"].lower() == "track_id":
+                raise csv.Error("a second header; give each recording as a file of its own")
+            yield start + reader.line_num, cells, decimal_comma
+    except csv.Error as error:
+        raise InputError(f"{path}: line {start + reader.line_num}: {error}") from error
+
+
+def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """The header's line number, its delimiter, and its names in lower case."""
+    for number, line in enumerate(lines, 1):
+        if "track_id" in line.lower():
+            delimiter = max(_DELIMITERS, key=line.count)
+            names = [name.strip(' "').lower() for name in line.split(delimiter)]
+            if missing := [name for name in REQUIRED if name not in names]:
+                raise InputError(f"{path}: line {number}: the header lacks {', '.join(missing)}")
+            if twice := [name for name in (*REQUIRED, *OPTIONAL) if names.count(name) > 1]:
+                raise InputError(f"{path}: line {number}: the header names {twice[0]} twice")
+            return number, delimiter, names
+    raise InputError(
+        f"{path}: not a track file, which is UTF-8 CSV with the columns {', '.join(REQUIRED)}"
+    )
+
+
+def _row(cells: dict[str, str], decimal_comma: bool) -> _Row:
+    if (kind := _KINDS.get(cells["agent_type"].lower())) is None:
+        raise ValueError(f"agent_type {cells['agent_type']!r} is none of {', '.join(_KINDS)}")
+
+    def number(name: str) -> float:
+        return _number(name, cells.get(name, ""), decimal_comma)
+
+    whole, fraction = divmod(number("timestamp_ms"), 1)
+    stamp = int(whole) * 1_000_000 + round(fraction * 1000) * 1000
+    x, y, heading, length, width = map(number, ("x", "y", "psi_rad", "length", "width"))
+    return _Row(stamp, x, y, heading, length, width, kind)
+
+
+def _number(name: str, text: str, decimal_comma: bool) -> float:
+    """A cell's value; NaN for an optional one that is not given."""
+    if name in OPTIONAL and text.lower() in ("", "nan", "na", "n/a", "null"):
+        return math.nan
+    if decimal_comma and "." in text:
+        raise ValueError(f"{name} is {text!r}, with a point in a file of decimal commas")
+    try:
+        value = float(text.replace(",", ".") if decimal_comma else text)
+    except ValueError:
+        raise ValueError(f"{name} is {text!r}, which is not a plain number") from None
+    if not abs(value) <= _LIMITS[name]:
+        raise ValueError(f"{name} is {text}, but must lie within ±{_LIMITS[name]:g}")
+    return value
+
+
+def _track(name: str, rows: list[_Row]) -> RawTrack:
+    columns = _Row(*map(np.array, zip(*sorted(rows), strict=True)))._asdict()
+    kind = AgentKind(Counter(columns["kind"].tolist()).most_common(1)[0][0])
+    length, width = (
+        float(np.median(given[given > 0])) if (given > 0).any() else default
+        for given, default in zip(
+            (columns["length"], columns["width"]), DEFAULT_SIZES[kind], strict=True
+        )
+    )
+    position = np.stack([columns["x"], columns["y"]], -1)
+    return RawTrack(name, kind, (length, width), columns["stamp"], position, columns["heading"])

@@ -1,0 +1,44 @@
+"""The options of `import-tracks`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.options import Options, option
+from diffusion_planner.ingest.options import SceneOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackSceneOptions(SceneOptions):
+    """The scene options, with defaults for tracks that last only as long as a sensor's view."""
+
+    min_distance: float = option(10.0, help="shortest track kept as an ego, in metres", ge=0)
+
+    def check(self) -> None:
+        super().check()
+        self.forbid("convert_yellow", "convert_red", because="as track files hold no lights")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportTracksOptions(Options):
+    """Turn INTERACTION-style track files into scenes, with each vehicle as the ego in turn."""
+
+    tracks: tuple[Path, ...] = option(help="CSV files, each one recording", positional=True)
+    map: Path = option(help="the Lanelet2 .osm file of the place")
+    origin: tuple[float, float] = option(
+        help="latitude and longitude, in degrees, of the tracks' x = 0, y = 0; INTERACTION's is 0 0"
+    )
+    save_root: Path = option(help="FOLDER/NAME.csv is written to SAVE_ROOT/FOLDER/NAME")
+    projector: Literal["utm", "mercator"] = option(
+        "utm", help="how the map is projected about the origin to meet the tracks"
+    )
+    scenes: TrackSceneOptions = field(default_factory=TrackSceneOptions)
+
+    def check(self) -> None:
+        latitude, longitude = self.origin
+        if abs(latitude) > 85 or abs(longitude) > 180:
+            raise InputError(
+                "--origin is a latitude within ±85, then a longitude within ±180, "
+                f"not {latitude:g} {longitude:g}"
+            )
