@@ -1,0 +1,119 @@
+"""Write a recording as a ROS 2 bag with Autoware's six topics."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
+
+from diffusion_planner.core.files import atomic
+from diffusion_planner.ingest.messages import typestore
+from diffusion_planner.ingest.topics import TOPICS, Role
+from diffusion_planner.synthetic import wire
+from diffusion_planner.synthetic.polylines import Array
+from diffusion_planner.synthetic.recording import ODOMETRY_PER_TICK, Recording
+from diffusion_planner.synthetic.signals import Colour
+
+TICK_NS = 100_000_000
+_CIRCLE, _SOLID_ON = 1, 2
+
+# Milliseconds from a stamp to its receipt. The route comes after the first of everything else and
+# before the next odometry, so that ticks counted from it hold messages of one instant.
+_DELAYS = {
+    Role.ODOMETRY: (1, 3),
+    Role.ACCELERATION: (2, 5),
+    Role.INDICATORS: (1, 4),
+    Role.LIGHTS: (6, 12),
+    Role.OBJECTS: (9, 16),
+    Role.ROUTE: (17, 19),
+}
+
+
+def write_bag(recording: Recording, folder: Path, start_ns: int, rng: Generator) -> None:
+    """Write a compressed MCAP file and `metadata.yaml` into a new folder."""
+    messages = []
+    for role, (stamps, payloads) in _serialized(recording, start_ns, rng).items():
+        delays = rng.integers(*(ms * 10**6 for ms in _DELAYS[role]), size=len(stamps))
+        received = (stamps + delays).tolist()
+        messages += [(time, role, data) for time, data in zip(received, payloads, strict=True)]
+    with atomic(folder) as partial:
+        inner = partial / folder.name  # the writer names its file after its folder
+        _store(sorted(messages), inner)
+        for path in list(inner.iterdir()):
+            path.rename(partial / path.name)
+        inner.rmdir()
+
+
+def _store(messages: list[tuple[int, Role, bytes]], folder: Path) -> None:
+    writer = Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP)
+    writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
+    with writer:
+        connections = {
+            role: writer.add_connection(topic.name, topic.type, typestore=typestore())
+            for role, topic in TOPICS.items()
+        }
+        for time, role, data in messages:
+            writer.write(connections[role], time, data)
+
+
+def _serialized(
+    recording: Recording, start_ns: int, rng: Generator
+) -> dict[Role, tuple[wire.Stamps, list[bytes]]]:
+    fast = start_ns + np.arange(len(recording.ego.speed)) * (TICK_NS // ODOMETRY_PER_TICK)
+    ticks = fast[::ODOMETRY_PER_TICK]
+    times = [_new("builtin_interfaces/msg/Time", *divmod(t, 10**9)) for t in ticks.tolist()]
+    reports = recording.indicators.tolist()
+    return {
+        Role.ODOMETRY: (fast, wire.odometry(fast, recording.ego, recording.elevation)),
+        Role.ACCELERATION: (fast, wire.acceleration(fast, recording.ego)),
+        Role.OBJECTS: (ticks, wire.objects(ticks, recording.tracks, recording.elevation)),
+        Role.LIGHTS: (ticks, list(map(_lights, times, recording.lights))),
+        Role.ROUTE: (ticks[:1], [_route(recording, times[0], rng)]),
+        Role.INDICATORS: (
+            ticks,
+            [_encode(Role.INDICATORS, *fields) for fields in zip(times, reports, strict=True)],
+        ),
+    }
+
+
+def _new(type: str, *fields: Any) -> Any:
+    return typestore().types[type](*fields)
+
+
+def _encode(role: Role, *fields: Any) -> bytes:
+    type = TOPICS[role].type
+    return bytes(typestore().serialize_cdr(_new(type, *fields), type))
+
+
+def _lights(stamp: Any, colours: dict[int, Colour]) -> bytes:
+    name = "autoware_perception_msgs/msg/TrafficLight"
+    groups = [
+        _new(f"{name}Group", id, [_new(f"{name}Element", colour, _CIRCLE, _SOLID_ON, 1.0)], [])
+        for id, colour in colours.items()
+    ]
+    return _encode(Role.LIGHTS, stamp, groups)
+
+
+def _route(recording: Recording, stamp: Any, rng: Generator) -> bytes:
+    name = "autoware_planning_msgs/msg/Lanelet"
+    lanes = [_new(f"{name}Primitive", id, "lane") for id in recording.route]
+    start = np.append(recording.ego.position[0], recording.ego.heading[0])
+    return _encode(
+        Role.ROUTE,
+        _new("std_msgs/msg/Header", stamp, "map"),
+        _pose(start, recording.elevation),
+        _pose(recording.goal, recording.elevation),
+        [_new(f"{name}Segment", lane, [lane]) for lane in lanes],
+        _new("unique_identifier_msgs/msg/UUID", rng.integers(256, size=16, dtype=np.uint8)),
+        False,
+    )
+
+
+def _pose(pose: Array, elevation: float) -> Any:
+    x, y, heading = pose
+    return _new(
+        "geometry_msgs/msg/Pose",
+        _new("geometry_msgs/msg/Point", x, y, elevation),
+        _new("geometry_msgs/msg/Quaternion", 0.0, 0.0, np.sin(heading / 2), np.cos(heading / 2)),
+    )

@@ -1,0 +1,177 @@
+"""Send the ego through a lane graph's traffic, and record it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
+from scipy.ndimage import gaussian_filter1d
+
+from diffusion_planner.synthetic.bodies import EGO, Body
+from diffusion_planner.synthetic.gates import Gates
+from diffusion_planner.synthetic.lane_graph import LaneGraph
+from diffusion_planner.synthetic.network import Link, Network
+from diffusion_planner.synthetic.parking import Parking, park_cars
+from diffusion_planner.synthetic.pedestrians import Pavements, Walker
+from diffusion_planner.synthetic.polylines import Array, headings, interpolate, stations
+from diffusion_planner.synthetic.recording import ODOMETRY_PER_TICK, Motion, Recording, Track
+from diffusion_planner.synthetic.routes import Route, wander
+from diffusion_planner.synthetic.signals import Colour, Timing, draw_timings
+from diffusion_planner.synthetic.traffic import Traffic
+from diffusion_planner.synthetic.vehicles import TICK, Style, Vehicle
+
+PERCEPTION_RANGE = 90.0
+_LIGHT_RANGE = 150.0
+_WARM_UP, _RUN_OUT = 100, 10  # ticks simulated before and after the recording
+_AT_REST = 32  # ticks: one whole history, so that the first scene is the one that pulls away
+_GOAL_BEYOND = (200.0, 400.0)  # metres of route left when the recording ends
+_INDICATE_BEFORE = 30.0
+_INDICATORS = {"left": 2, "right": 3}
+
+
+class Stage:
+    """A lane graph made ready for any number of drives."""
+
+    def __init__(self, graph: LaneGraph) -> None:
+        self.network = Network(graph)
+        self.pavements = Pavements(self.network)
+
+    def record(self, ticks: int, from_rest: bool, rng: Generator) -> Recording:
+        """Simulate one drive with its own route, parked cars, people and light timings."""
+        total = _WARM_UP + ticks + _RUN_OUT
+        links = _ego_links(self.network, total * TICK, rng)
+        way = np.concatenate([link.points for link in links])
+        parking = park_cars(self.network.near(way, PERCEPTION_RANGE + 30), rng)
+        timings = draw_timings(self.network.graph, rng)
+        walkers, crosswalks = self.pavements.populate(way, total * TICK, timings, rng)
+        ego = Vehicle(Route(links, EGO, parking), Style(), links[0].length / 2, 0)
+        traffic = Traffic(self.network, parking, Gates(self.network, timings, crosswalks), ego, rng)
+        for tick in range(total):
+            traffic.step(hold_ego=from_rest and tick < _WARM_UP + _AT_REST)
+
+        motion = _ego_motion(ego)[_WARM_UP * ODOMETRY_PER_TICK : -_RUN_OUT * ODOMETRY_PER_TICK]
+        viewpoints = motion.position[::ODOMETRY_PER_TICK]
+        along = np.array(ego.history[_WARM_UP:-_RUN_OUT])
+        route, goal = _mission(ego.route, along[0], along[-1] + rng.uniform(*_GOAL_BEYOND))
+        everyone = _road_users(traffic.others, walkers, parking, total)
+        return Recording(
+            ego=motion,
+            indicators=_indicators(ego.route, along),
+            tracks=list(_perceive(everyone, viewpoints, rng)),
+            lights=_lights(self.network, timings, viewpoints),
+            route=route,
+            goal=goal,
+            elevation=self.network.graph.elevation,
+        )
+
+
+def _ego_links(network: Network, duration: float, rng: Generator) -> list[Link]:
+    """A route that outlasts the drive and never returns to a place; else the longest of many."""
+    starts = [link for link in network.links if not link.is_gate and link.length > 20]
+    length = 12.0 * duration + _GOAL_BEYOND[1]
+    best: list[Link] = []
+    for _ in range(200):
+        links = _until_return(wander(starts[rng.integers(len(starts))], length, rng, bool))
+        best = max(best, links, key=_length)
+        if _length(best) >= length:
+            break
+    return best
+
+
+def _length(links: list[Link]) -> float:
+    return sum(link.length for link in links)
+
+
+def _until_return(links: list[Link]) -> list[Link]:
+    """The links before the first that ends near where a much earlier one did."""
+    ends = np.array([link.points[-1] for link in links])
+    along = np.cumsum([link.length for link in links])
+    near = np.linalg.norm(ends[:, None] - ends, axis=-1) < 45
+    returns = (near & (along[:, None] - along > 150)).any(1)
+    return links[: returns.argmax()] if returns.any() else links
+
+
+def _ego_motion(ego: Vehicle) -> Motion:
+    """The rear axle runs along a spline and points along it, as on a kinematic bicycle."""
+    step = TICK / ODOMETRY_PER_TICK
+    ticks = np.arange(len(ego.history) * ODOMETRY_PER_TICK) / ODOMETRY_PER_TICK
+    along = np.interp(ticks, np.arange(len(ego.history)), ego.history)
+    along = gaussian_filter1d(along, 0.15 / step, mode="nearest")
+    path = ego.route.path()
+    spline = CubicSpline(np.arange(len(path)), path)
+    dx, dy = spline(along, 1).T
+    heading = np.unwrap(np.arctan2(dy, dx))
+    speed = np.hypot(dx, dy) * np.gradient(along, step)
+    return Motion(
+        spline(along), heading, speed, np.gradient(speed, step), np.gradient(heading, step)
+    )
+
+
+def _moving(position: Array, heading: Array) -> Motion:
+    speed = np.linalg.norm(np.gradient(position, TICK, axis=0), axis=1)
+    return Motion(position, heading, speed, np.gradient(speed, TICK), np.gradient(heading, TICK))
+
+
+def _road_users(
+    vehicles: list[Vehicle], walkers: list[Walker], parking: Parking, ticks: int
+) -> Iterator[tuple[Body, int, Motion]]:
+    """Everyone but the ego, with the tick of the simulation at which their motion starts."""
+    for vehicle in vehicles:
+        if len(vehicle.history) > 1:
+            path = vehicle.route.path()
+            poses = np.column_stack([path, headings(path)])
+            poses = interpolate(vehicle.history, np.arange(float(len(path))), poses)
+            yield vehicle.route.body, vehicle.first_tick, _moving(poses[:, :2], poses[:, 2])
+    for walker in walkers:
+        poses = np.column_stack([walker.path, headings(walker.path)])
+        poses = interpolate(walker.along(np.arange(ticks) * TICK), stations(walker.path), poses)
+        poses = gaussian_filter1d(poses, 3.0, axis=0, mode="nearest")
+        yield walker.body, 0, _moving(poses[:, :2], poses[:, 2])
+    still = np.zeros(ticks)
+    for car in (car for cars in parking.values() for car in cars):
+        position = np.broadcast_to(car.position, (ticks, 2))
+        yield car.body, 0, Motion(position, still + car.heading, still, still, still)
+
+
+def _perceive(
+    everyone: Iterator[tuple[Body, int, Motion]], viewpoints: Array, rng: Generator
+) -> Iterator[Track]:
+    """One track for each unbroken spell that someone spends in range."""
+    for body, first, motion in everyone:
+        ticks = np.arange(len(motion.speed)) + first - _WARM_UP
+        rows = np.flatnonzero((ticks >= 0) & (ticks < len(viewpoints)))
+        offset = motion.position[rows] - viewpoints[ticks[rows]]
+        rows = rows[np.hypot(*offset.T) < PERCEPTION_RANGE]
+        if len(rows):
+            for spell in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
+                yield Track(rng.bytes(16), body, ticks[spell], motion[spell])
+
+
+def _indicators(route: Route, along: Array) -> NDArray[np.uint8]:
+    reports = np.ones(len(along), np.uint8)
+    for link, start in zip(route.links, route.starts, strict=False):
+        if link.lane.turn in _INDICATORS:
+            turning = (along > start - _INDICATE_BEFORE) & (along < start + link.length - 2)
+            reports[turning] = _INDICATORS[link.lane.turn]
+    return reports
+
+
+def _lights(
+    network: Network, timings: dict[int, Timing], viewpoints: Array
+) -> list[dict[int, Colour]]:
+    places = {link.lane.light: link.points[0] for link in network.links if link.lane.light}
+    seen: list[dict[int, Colour]] = [{} for _ in viewpoints]
+    for group, place in places.items():
+        for tick in np.flatnonzero(np.hypot(*(viewpoints - place).T) < _LIGHT_RANGE).tolist():
+            seen[tick][group] = timings[group].colour((_WARM_UP + tick) * TICK)
+    return seen
+
+
+def _mission(route: Route, start: float, end: float) -> tuple[list[int], Array]:
+    """The lane ids between two distances along a route, and the pose at the second."""
+    path = route.path()
+    metre = min(int(end), len(path) - 1)
+    first, last = np.searchsorted(route.starts, [start, metre], "right") - 1
+    ids = [link.lane.id for link in route.links[first : last + 1]]
+    return ids, np.append(path[metre], headings(path)[metre])

@@ -1,0 +1,73 @@
+"""A plain description of roads: all that the traffic and the map writer know of a town."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from diffusion_planner.synthetic.polylines import Array
+
+Turn = Literal["straight", "left", "right"]
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """One side of a strip: (N, 2) points in the direction of travel, and its Lanelet2 tags."""
+
+    points: Array
+    type: str = "virtual"
+    subtype: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Strip:
+    """The ground between two bounds that have equally many points, paired across it."""
+
+    left: Bound
+    right: Bound
+
+    @property
+    def centre(self) -> Array:
+        """(N, 2) points midway between the bounds."""
+        return (self.left.points + self.right.points) / 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lane(Strip):
+    """A one-way piece of road. A vehicle that must wait for a lane waits before its start."""
+
+    id: int
+    speed_limit: float  # m/s
+    successors: tuple[int, ...] = ()
+    turn: Turn | None = None  # set on the lanes inside a junction, and on no others
+    light: int | None = None  # the traffic light group that guards its start
+    gives_way: bool = False  # to the other lanes of its junction
+    shoulder: float = 0.0  # metres of parking room beside it: positive on its left
+
+
+@dataclass(frozen=True, eq=False)
+class Junction:
+    """Where lanes cross. Its lights turn green one phase at a time."""
+
+    outline: Array  # (N, 2)
+    lanes: tuple[int, ...]
+    phases: tuple[tuple[int, ...], ...] = ()  # traffic light groups
+
+
+@dataclass(frozen=True, eq=False)
+class StopLine:
+    """A painted line, and the lanes that start at it."""
+
+    points: Array  # (2, 2), from the driver's left to right
+    lanes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LaneGraph:
+    """A road network in map coordinates. Lanes and traffic light groups share one id space."""
+
+    lanes: dict[int, Lane]
+    shoulders: list[Strip]
+    crosswalks: list[Strip]  # from kerb to kerb
+    junctions: list[Junction]
+    stop_lines: list[StopLine]
+    borders: list[Array]
+    elevation: float

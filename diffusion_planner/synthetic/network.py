@@ -1,0 +1,119 @@
+"""What traffic needs to know of a lane graph, worked out once: who meets whom, and where."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+import shapely
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from diffusion_planner.synthetic.lane_graph import Junction, Lane, LaneGraph
+from diffusion_planner.synthetic.polylines import Array, curvatures, resample, stations
+
+_SWING = 7.0  # m²: times a lane's curvature, how far a body in it reaches past its own width
+_STEP_ASIDE = 0.5  # metres past a lane's edge at which a pedestrian has left it
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """Where a link passes over a crosswalk."""
+
+    crosswalk: int  # index in the lane graph
+    span: tuple[float, float]  # metres along the crosswalk that the link takes up
+    cleared_at: float  # metres along the link
+
+
+@dataclass(eq=False)
+class Link:
+    """A lane with its relations to others. Distances count along its centre from its start."""
+
+    lane: Lane
+    points: Array  # (N, 2)
+    along: Array  # (N,)
+    curvature: Array  # (N,)
+    width: float
+    length: float
+    rank: int  # the higher has the right of way
+    successors: list["Link"] = field(default_factory=list)
+    predecessors: list["Link"] = field(default_factory=list)
+    # Links with the same start, and the distance along each by which it has parted from this one.
+    siblings: list[tuple["Link", float]] = field(default_factory=list)
+    # Links that cross or join this one, and the distance along each by which it is out of the way.
+    conflicts: list[tuple["Link", float]] = field(default_factory=list)
+    crossings: list[Crossing] = field(default_factory=list)
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether a vehicle needs clearance to enter."""
+        return bool(self.lane.turn or self.lane.light or self.crossings)
+
+
+class Network:
+    """The links of a lane graph, with the edge of the road all around them."""
+
+    def __init__(self, graph: LaneGraph) -> None:
+        self.graph = graph
+        by_id = {id: _link(lane) for id, lane in graph.lanes.items()}
+        self.links = list(by_id.values())
+        for link in self.links:
+            link.successors = [by_id[id] for id in link.lane.successors]
+            for successor in link.successors:
+                successor.predecessors.append(link)
+        for junction in graph.junctions:
+            _relate(junction, by_id)
+        self.over_crosswalk = _find_crossings(graph, self.links)
+        self.middles = np.array([link.points[len(link.points) // 2] for link in self.links])
+        self.surface = _surface(graph)
+
+    def near(self, points: Array, radius: float) -> list[Link]:
+        """The links whose middle is within `radius` of any of (N, 2) points."""
+        distance, _ = KDTree(points).query(self.middles, distance_upper_bound=radius)
+        return [self.links[index] for index in np.flatnonzero(distance < radius)]
+
+
+def _link(lane: Lane) -> Link:
+    centre = lane.centre
+    points = resample(centre, max(3, round(stations(centre)[-1] / 2) + 1))
+    points = centre if len(centre) >= len(points) - 1 >= 2 else points
+    along = stations(points)
+    width = float(np.linalg.norm(lane.left.points - lane.right.points, axis=1).min())
+    rank = {"left": 1, "right": 0}.get(lane.turn or "", 2) + (0 if lane.gives_way else 3)
+    return Link(lane, points, along, curvatures(points), width, float(along[-1]), rank)
+
+
+def _reach(link: Link) -> float:
+    """How far from the centre a vehicle on the link may extend."""
+    return link.width / 2 - 0.25 + _SWING * float(np.abs(link.curvature).max())
+
+
+def _relate(junction: Junction, links: dict[int, Link]) -> None:
+    for a, b in itertools.permutations([links[id] for id in junction.lanes], 2):
+        touching = (cdist(a.points, b.points) < _reach(a) + _reach(b)).any(0)
+        if touching.any():
+            parting = bool(set(a.predecessors) & set(b.predecessors))
+            (a.siblings if parting else a.conflicts).append((b, float(b.along[touching][-1])))
+
+
+def _find_crossings(graph: LaneGraph, links: list[Link]) -> list[list[tuple[Link, Crossing]]]:
+    """Give each link its crossings, and return them by crosswalk."""
+    over: list[list[tuple[Link, Crossing]]] = [[] for _ in graph.crosswalks]
+    centres = shapely.STRtree([shapely.LineString(link.points) for link in links])
+    for index, crosswalk in enumerate(graph.crosswalks):
+        walk = shapely.LineString(crosswalk.centre)
+        for hit in sorted(centres.query(walk, "intersects")):
+            link, centre = links[hit], centres.geometries[hit]
+            meeting = (centre & walk).centroid
+            across, half = walk.project(meeting), _reach(link) + _STEP_ASIDE
+            span = (across - half, across + half)
+            link.crossings.append(Crossing(index, span, centre.project(meeting) + 1.5))
+            over[index].append((link, link.crossings[-1]))
+    return over
+
+
+def _surface(graph: LaneGraph) -> shapely.Geometry:
+    strips = [*graph.lanes.values(), *graph.shoulders]
+    outlines = [np.concatenate([strip.left.points, strip.right.points[::-1]]) for strip in strips]
+    outlines += [junction.outline for junction in graph.junctions]
+    grown = shapely.buffer([shapely.Polygon(o) for o in outlines], 0.05, join_style="mitre")
+    return shapely.union_all(grown).simplify(0.03)

@@ -1,0 +1,156 @@
+"""People beside the road: they walk or cycle round the blocks, and some cross."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.random import Generator
+
+from diffusion_planner.synthetic.bodies import Body, Label, draw_body
+from diffusion_planner.synthetic.network import Crossing, Network
+from diffusion_planner.synthetic.polylines import Array, interpolate, stations
+from diffusion_planner.synthetic.signals import Timing
+
+_KERB_GAP = 1.0  # metres from the kerb at which people wait
+_NOTICE = 2.5  # seconds before reaching the kerb from which drivers give way
+_TIME_TO_START = 7.0  # seconds of red that must remain for someone to step out
+_WALKING, _CYCLING = (1.1, 1.7), (3.0, 5.0)  # m/s
+# Metres from the kerb of the two footways and the two cycleways, which run in opposite senses.
+_FOOTWAYS, _CYCLEWAYS = (1.8, 2.6), (3.5, 4.4)
+
+
+@dataclass(eq=False)
+class Walker:
+    """Someone who follows a path at a steady speed, but for one wait at `kerb` metres along it."""
+
+    body: Body
+    path: Array
+    speed: float
+    kerb: float = 0.0
+    arrives: float = 0.0  # at the kerb
+    leaves: float = 0.0
+
+    def along(self, times: Array) -> Array:
+        """Metres along the path at each time."""
+        walked = np.minimum(times - self.arrives, 0) + np.maximum(times - self.leaves, 0)
+        return self.kerb + self.speed * walked
+
+
+class Crosswalk:
+    """The people who will use one crosswalk, and the lights that hold traffic back for them."""
+
+    def __init__(self, length: float, lights: list[Timing]) -> None:
+        self.length, self.lights = length, lights
+        self.users: list[tuple[Walker, bool]] = []  # and whether each walks it from start to end
+
+    def waiting(self, time: float) -> list[Walker]:
+        """Those at or close to the kerb whom the lights allow to cross."""
+        near = [w for w, _ in self.users if w.leaves == math.inf and w.arrives - _NOTICE <= time]
+        if near and all(light.red_left(time) > _TIME_TO_START for light in self.lights):
+            return near
+        return []
+
+    def blocks(self, crossing: Crossing, time: float) -> bool:
+        """Whether someone is about to cross, or has started and not yet passed that link."""
+        for walker, forward in self.users:
+            beyond = crossing.span[1] if forward else self.length - crossing.span[0]
+            if (
+                walker.leaves < math.inf
+                and (time - walker.leaves) * walker.speed < beyond + _KERB_GAP
+            ):
+                return True
+        return bool(self.waiting(time))
+
+
+class Pavements:
+    """Closed ways round every block, at a few distances from the kerb."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.footways = [_rings(network, gap, i == 0) for i, gap in enumerate(_FOOTWAYS)]
+        self.cycleways = [_rings(network, gap, i == 0) for i, gap in enumerate(_CYCLEWAYS)]
+
+    def populate(
+        self, route: Array, duration: float, timings: dict[int, Timing], rng: Generator
+    ) -> tuple[list[Walker], dict[int, Crosswalk]]:
+        """Everyone around the (N, 2) `route` for `duration` seconds, and the crosswalks in use."""
+        around = shapely.LineString(route[::10]).buffer(90)
+        busy = rng.uniform(0.5, 1.5)
+        walkers = [
+            *_strollers(self.footways, around, Label.PEDESTRIAN, busy / 700, duration, rng),
+            *_strollers(self.cycleways, around, Label.BICYCLE, busy / 1100, duration, rng),
+        ]
+        crosswalks = {}
+        for index, strip in enumerate(self.network.graph.crosswalks):
+            if around.contains(shapely.Point(strip.centre[0])):
+                crosswalk = self._crosswalk(index, busy * duration, duration, timings, rng)
+                walkers += [walker for walker, _ in crosswalk.users]
+                if crosswalk.users:
+                    crosswalks[index] = crosswalk
+        return walkers, crosswalks
+
+    def _crosswalk(
+        self, index: int, demand: float, duration: float, timings: dict[int, Timing], rng: Generator
+    ) -> Crosswalk:
+        ends = self.network.graph.crosswalks[index].centre[[0, -1]]
+        over = self.network.over_crosswalk[index]
+        lights = {link.lane.light for link, crossing in over if crossing.cleared_at < 9}
+        crosswalk = Crosswalk(
+            float(stations(ends)[-1]), [timings[light] for light in lights if light is not None]
+        )
+        in_junction = any(link.lane.turn for link, _ in over)
+        for _ in range(rng.poisson(demand / (170 if in_junction else 38))):
+            forward = bool(rng.random() < 0.5)
+            walker = self._crosser(ends if forward else ends[::-1], duration, rng)
+            crosswalk.users.append((walker, forward))
+        return crosswalk
+
+    def _crosser(self, ends: Array, duration: float, rng: Generator) -> Walker:
+        """Someone who comes along one pavement, crosses between `ends` and goes on."""
+        speed, arrives = rng.uniform(*_WALKING) + 0.1, rng.uniform(0, duration)
+        ahead = (ends[1] - ends[0]) / stations(ends)[-1]
+        aside = rng.uniform(0.1, 1.0) * np.array([-ahead[1], ahead[0]])
+        start, end = ends[0] + aside - _KERB_GAP * ahead, ends[1] + aside + _KERB_GAP * ahead
+        before = _walk(self.footways[rng.integers(2)], start, -speed * arrives - 5)[::-1]
+        after = _walk(self.footways[rng.integers(2)], end, speed * (duration - arrives) + 5)
+        approach = np.vstack([before, start - 0.7 * ahead, start])
+        path = np.vstack([approach, end, after])
+        body = draw_body(Label.PEDESTRIAN, rng)
+        return Walker(body, path, speed, float(stations(approach)[-1]), arrives, math.inf)
+
+
+def _rings(network: Network, gap: float, reverse: bool) -> list[shapely.LinearRing]:
+    rings = shapely.get_rings(shapely.get_parts(network.surface.buffer(gap)))
+    return list(shapely.reverse(rings) if reverse else rings)
+
+
+def _follow(ring: shapely.LinearRing, start: float, distance: float) -> Array:
+    """Points a metre apart round a ring; backwards if `distance` is negative."""
+    points = shapely.get_coordinates(ring)
+    steps = np.sign(distance) * np.arange(1.0, abs(distance) + 2)
+    return interpolate((start + steps) % ring.length, stations(points), points)
+
+
+def _walk(rings: list[shapely.LinearRing], near: Array, distance: float) -> Array:
+    point = shapely.Point(near)
+    ring = rings[np.argmin(shapely.distance(rings, point))]
+    return _follow(ring, ring.project(point), distance)
+
+
+def _strollers(
+    ways: list[list[shapely.LinearRing]],
+    around: shapely.Geometry,
+    label: Label,
+    per_metre: float,
+    duration: float,
+    rng: Generator,
+) -> list[Walker]:
+    """People who stay on their ring. All on one ring go equally fast, so none overtakes."""
+    walkers = []
+    for ring in (ring for rings in ways for ring in rings if ring.intersects(around)):
+        speed = rng.uniform(*(_CYCLING if label == Label.BICYCLE else _WALKING))
+        for start in rng.uniform(0, ring.length, rng.poisson(per_metre * ring.length)):
+            path = _follow(ring, start, speed * duration + 5)
+            walkers.append(Walker(draw_body(label, rng), path, speed))
+    return walkers

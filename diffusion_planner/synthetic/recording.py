@@ -1,0 +1,49 @@
+"""What the ego's sensors saw on one drive, in the map frame. Ticks are 0.1 s apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffusion_planner.synthetic.bodies import Body
+from diffusion_planner.synthetic.polylines import Array
+from diffusion_planner.synthetic.signals import Colour
+
+ODOMETRY_PER_TICK = 5
+
+
+@dataclass(frozen=True)
+class Motion:
+    """N states of one body, which moves along its heading."""
+
+    position: Array  # (N, 2)
+    heading: Array
+    speed: Array
+    acceleration: Array
+    yaw_rate: Array
+
+    def __getitem__(self, index: slice | NDArray[np.intp]) -> "Motion":
+        return Motion(**{name: values[index] for name, values in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Track:
+    """A road user, by its centre, at the ticks when it was in range."""
+
+    uuid: bytes
+    body: Body
+    ticks: NDArray[np.intp]
+    motion: Motion
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One drive of T ticks."""
+
+    ego: Motion  # of the rear axle, ODOMETRY_PER_TICK states to a tick
+    indicators: NDArray[np.uint8]  # (T,) 1 off, 2 left, 3 right
+    tracks: list[Track]
+    lights: list[dict[int, Colour]]  # at each tick, by traffic light group
+    route: list[int]  # lane ids
+    goal: Array  # x, y, heading
+    elevation: float

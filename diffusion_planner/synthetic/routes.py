@@ -1,0 +1,91 @@
+"""A vehicle's way through the network: which links, how fast at most, and along what line."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.random import Generator
+from scipy.ndimage import gaussian_filter1d, maximum_filter1d
+
+from diffusion_planner.synthetic.bodies import Body
+from diffusion_planner.synthetic.network import Link
+from diffusion_planner.synthetic.parking import Parking
+from diffusion_planner.synthetic.polylines import Array, headings, interpolate, left_of
+
+_LATERAL_ACCELERATION = 1.6
+_EASING_OFF = 1.0  # m/s² of braking for a bend or a lower limit
+_OF_LIMIT = 0.97
+_GIVE_WAY_SPEED = 3.0
+_SQUEEZE_SPEED = 8.0  # past a car that stands in the lane
+_CLEARANCE = 0.95  # wanted beside a parked car
+_LINE_MARGIN = 0.3  # kept to the far side of the lane
+_STRAIGHT_ODDS = 1.6  # against each turn
+
+
+def wander(start: Link, length: float, rng: Generator, fits: Callable[[Link], bool]) -> list[Link]:
+    """Random successors from `start` over `length` metres; fewer if none `fits`."""
+    links = [start]
+    while length > 0 and (choices := [link for link in links[-1].successors if fits(link)]):
+        if len(choices) > 1:
+            odds = [_STRAIGHT_ODDS if link.lane.turn == "straight" else 1.0 for link in choices]
+            choices = [choices[np.argmin(rng.exponential(size=len(odds)) / odds)]]
+        links.append(choices[0])
+        length -= choices[0].length
+    return links
+
+
+class Route:
+    """Consecutive links as one body drives them. Distances count from the first link's start."""
+
+    def __init__(self, links: list[Link], body: Body, parking: Parking) -> None:
+        self.links = links
+        self.body = body
+        self.starts = [0.0, *itertools.accumulate(link.length for link in links)]
+        self.length = self.starts[-1]
+        self._metres = np.arange(0.0, self.length)
+        self._along = np.concatenate(
+            [link.along[:-1] + start for link, start in zip(links, self.starts, strict=False)]
+        )
+        self._passes = list(self._close_passes(parking))
+        self.speeds: list[float] = self._speeds().tolist()  # the most, at each metre
+
+    def _close_passes(self, parking: Parking) -> Iterator[tuple[int, float, bool]]:
+        """Each parked car in the way: its metre, the shift that passes it, and if it is close."""
+        half = self.body.width / 2
+        for link, start in zip(self.links, self.starts, strict=False):
+            for car in parking.get(link, []):
+                wanted = half + _CLEARANCE - abs(car.edge)
+                if wanted > 0:
+                    room = link.width / 2 - half - _LINE_MARGIN
+                    shift = -np.sign(car.edge) * min(wanted, max(room, 0.1))
+                    yield round(start + car.along), shift, abs(car.edge) < link.width / 2
+
+    def _speeds(self) -> Array:
+        curvature = np.concatenate([link.curvature[:-1] for link in self.links])
+        bend = maximum_filter1d(np.abs(np.interp(self._metres, self._along, curvature)), 5)
+        speeds = np.sqrt(_LATERAL_ACCELERATION / (bend + 1e-6))
+        for link, start in zip(self.links, self.starts, strict=False):
+            _limit(speeds, start - 5, start + link.length + 2, _OF_LIMIT * link.lane.speed_limit)
+            if link.lane.gives_way:
+                _limit(speeds, start - 7, start - 4, _GIVE_WAY_SPEED)
+        for metre, _, close in self._passes:
+            if close:
+                _limit(speeds, metre - 8, metre + 2, _SQUEEZE_SPEED)
+        braking = 2 * _EASING_OFF * self._metres
+        return np.sqrt(np.minimum.accumulate((speeds**2 + braking)[::-1])[::-1] - braking)
+
+    def path(self) -> Array:
+        """(M, 2): the line driven, at each metre. It rounds corners and skirts parked cars."""
+        points = np.concatenate([link.points[:-1] for link in self.links])
+        points = interpolate(self._metres, self._along, points)
+        padded = np.pad(points, ((6, 6), (0, 0)), "reflect", reflect_type="odd")
+        points = gaussian_filter1d(padded, 1.5, axis=0)[6:-6]
+        shifts = np.zeros(len(points))
+        for metre, shift, _ in sorted(self._passes, key=lambda entry: abs(entry[1])):
+            shifts[max(0, metre - 20) : metre + 12] = shift
+        return points + gaussian_filter1d(shifts, 5.5)[:, None] * left_of(headings(points))
+
+
+def _limit(speeds: Array, start: float, end: float, most: float) -> None:
+    stretch = speeds[max(0, int(start)) : max(0, int(end))]
+    np.minimum(stretch, most, out=stretch)
