@@ -1,6 +1,7 @@
 """Scene files: compressed npz archives, each with an optional JSON sidecar."""
 
 import json
+import lzma
 import zipfile
 import zlib
 from pathlib import Path
@@ -22,9 +23,12 @@ _MARK = b"diffusion-planner "
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
+    lzma.LZMAError,
     TokenError,
     EOFError,
     MemoryError,
+    OSError,
+    OverflowError,
     RuntimeError,
     SyntaxError,
     TypeError,
@@ -60,12 +64,13 @@ def load_scene(path: Path) -> Scene:
         scene = from_arrays(arrays)
         if not comment.startswith(_MARK):
             return scene.replace(neighbors=_without_lag(scene.neighbors))
-        has_target = json.loads(comment.removeprefix(_MARK)).get("has_target") is True
+        has_target = json.loads(comment.removeprefix(_MARK)).get("has_target")
+        if not isinstance(has_target, bool) or len(arrays) < len(KEYS):
+            raise ValueError("the archive's directory is damaged")
         return scene.replace(ego=scene.ego.replace(has_target=torch.tensor(has_target)))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
     except _DAMAGE as error:
-        raise InputError(f"{path}: not a usable scene: {error}") from error
+        cause = getattr(error, "strerror", None) or f"not a usable scene: {error}"
+        raise InputError(f"{path}: {cause}") from error
 
 
 def is_rejected(path: Path) -> bool:
@@ -83,8 +88,9 @@ def is_rejected(path: Path) -> bool:
 def _without_lag(neighbors: Neighbors) -> Neighbors:
     """Undo a fault of tier4's converter: a track that ends early repeats its present pose."""
     repeats = (neighbors.future[:, 0, :2] == neighbors.past[:, -1, :2]).all(-1)
-    moves = (neighbors.future[:, -1, :2] != neighbors.past[:, -1, :2]).any(-1)
-    late = (repeats & moves)[:, None]
+    moves = (neighbors.future[:, 1, :2] != neighbors.past[:, -1, :2]).any(-1)
+    ends = ~neighbors.future_valid[:, -1]
+    late = (repeats & (ends | moves))[:, None]  # a whole future that waits, then moves, is on time
     valid = torch.where(late, neighbors.future_valid.roll(-1, 1), neighbors.future_valid)
     valid[:, -1:] &= ~late
     future = torch.where(late[..., None], neighbors.future.roll(-1, 1), neighbors.future)
