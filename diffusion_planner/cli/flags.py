@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
@@ -81,4 +82,4 @@ def path(word: str) -> Path:
     """A path. An empty one, as an unset shell variable gives, is no name for this folder."""
     if not word:
         raise ValueError(word)
-    return Path(word).expanduser()
+    return Path(os.path.expanduser(word))  # noqa: PTH111 (pathlib's raises on `~name.json`)
