@@ -18,7 +18,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 UV_REQUIREMENT = "uv>=0.9"
-PYTHONS_WITH_LANELET2 = ">=3.11,<3.13"
 PIP_ZIPAPP = "https://bootstrap.pypa.io/pip/pip.pyz"
 
 
@@ -72,8 +71,8 @@ def create_environment(uv: str) -> None:
     environment = ROOT / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
     if environment.exists() or os.environ.get("UV_PYTHON"):
         return
-    create = [uv, "venv", "--quiet", "--python", PYTHONS_WITH_LANELET2, str(environment)]
-    if subprocess.call(create, cwd=ROOT):
+    python = sys.executable if sys.version_info[:2] in ((3, 11), (3, 12)) else ">=3.11,<3.13"
+    if subprocess.call([uv, "venv", "--quiet", "--python", python, str(environment)], cwd=ROOT):
         print(
             "warning: no Python 3.11 or 3.12 could be had. A later one can train and evaluate, "
             f"but not read Lanelet2 maps. To try again, install one and remove {environment}",
