@@ -23,7 +23,7 @@ class Canvas:
 
     def __init__(self, axes: Axes) -> None:
         self.axes = axes
-        self.low, self.high = axes.viewLim.min, axes.viewLim.max
+        self.low, self.high = np.array(axes.viewLim.min), np.array(axes.viewLim.max)
         self.legend: dict[str, Artist] = {}
 
     def shows(self, points: NDArray[Any]) -> bool:
@@ -41,14 +41,14 @@ class Canvas:
 
     def areas(self, points: Tensor, color: str, label: str = "", **style: Any) -> None:
         """(N, P, 2) filled outlines."""
-        style = {"facecolor": color, "edgecolor": color, "linewidth": 0.4} | style
+        style = {"facecolor": color, "edgecolor": color, "linewidth": 0.4, **style}
         areas = PolyCollection(list(_plane(points)), zorder=_LAYER, **style)
         self.axes.add_collection(areas, autolim=False)
         self._name(label, points, Patch(**style))
 
     def dots(self, points: Tensor, color: str, size: float, label: str = "", **style: Any) -> None:
         """(N, 2) markers; `size` is in points."""
-        style = {"marker": "o", "color": color, "ms": size, "mec": "white", "mew": 0.6} | style
+        style = {"marker": "o", "color": color, "ms": size, "mec": "white", "mew": 0.6, **style}
         x, y = _plane(points).T
         self.axes.add_line(Line2D(x, y, linestyle="", zorder=_LAYER, **style))
         self._name(label, points, Line2D([], [], linestyle="", **style))
