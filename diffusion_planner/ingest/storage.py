@@ -1,0 +1,154 @@
+"""Stream the raw messages of sqlite3 and MCAP files, leaving the bag's folder untouched.
+
+The files are opened directly, since rosbags' folder reader needs metadata that agrees with them,
+and its file readers see neither a write-ahead log nor an MCAP file that was never closed.
+"""
+
+import io
+import shutil
+import sqlite3
+import struct
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import zstandard
+from mcap.exceptions import EndOfFile, McapError
+from mcap.reader import NonSeekingReader
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.ingest.bags import COMPRESSED, METADATA, Bag
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # CDR starts with a zero
+_MCAP_MAGIC = b"\x89MCAP0\r\n"
+# lz4 raises RuntimeError, and a bad checksum or string is a ValueError.
+_DAMAGE = (
+    sqlite3.DatabaseError,
+    McapError,
+    zstandard.ZstdError,
+    struct.error,
+    RuntimeError,
+    ValueError,
+    MemoryError,
+    OverflowError,
+)
+
+
+class Message(NamedTuple):
+    """One serialised message."""
+
+    file: Path
+    topic: str
+    type: str
+    received: int  # nanoseconds
+    data: bytes
+    share: float  # roughly how much of the bag has been read
+
+
+Rows = Iterator[tuple[str, str, int, bytes, float]]  # a `Message` of one file, without the file
+
+
+def read_messages(bag: Bag, topics: Collection[str] | None = None) -> Generator[Message]:
+    """The messages of some topics, or of all, in the order of recording."""
+    for index, file in enumerate(bag.files):
+        try:
+            with _readable(file) as path:
+                for topic, kind, received, data, share in _rows(bag, file, path, topics):
+                    if data.startswith(_ZSTD_MAGIC):
+                        data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+                    yield Message(
+                        file, topic, kind, received, data, (index + share) / len(bag.files)
+                    )
+        except _DAMAGE as error:
+            cause = str(error) or "it ends early"
+            raise InputError(f"{file}: truncated or damaged ({cause})") from error
+
+
+def journals(file: Path) -> list[Path]:
+    """The logs that a killed recorder left beside a database, and that belong to its content."""
+    paths = (file.with_name(file.name + suffix) for suffix in ("-wal", "-journal"))
+    return [path for path in paths if path.exists() and path.stat().st_size]
+
+
+def ends_early(bag: Bag) -> bool:
+    """Whether the bag's last file is an MCAP file that the recorder never closed."""
+    return _may_end_early(bag, bag.files[-1]) and not _has_footer(bag.files[-1])
+
+
+def _may_end_early(bag: Bag, file: Path) -> bool:
+    return not bag.closed and file == bag.files[-1] and file.suffix == ".mcap"
+
+
+def _has_footer(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(len(_MCAP_MAGIC), path.stat().st_size - len(_MCAP_MAGIC)))
+        return file.read() == _MCAP_MAGIC
+
+
+@contextmanager
+def _readable(file: Path) -> Iterator[Path]:
+    """The file itself, or a temporary copy if it must be unpacked or its log replayed."""
+    if file.suffix != COMPRESSED and not journals(file):
+        yield file
+        return
+    with TemporaryDirectory(prefix="diffusion-planner-") as scratch:
+        path = Path(scratch, file.name.removesuffix(COMPRESSED))
+        if file.suffix == COMPRESSED:
+            with file.open("rb") as source, path.open("wb") as target:
+                zstandard.ZstdDecompressor().copy_stream(source, target)
+        else:
+            for each in (file, *journals(file)):
+                shutil.copyfile(each, Path(scratch, each.name))
+            with closing(sqlite3.connect(path)) as database:
+                database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        yield path
+
+
+def _rows(bag: Bag, file: Path, path: Path, topics: Collection[str] | None) -> Rows:
+    if path.suffix == ".db3":
+        just_opened = not bag.closed and file == bag.files[-1] and not file.stat().st_size
+        return iter(()) if just_opened else _sqlite_rows(path, topics)
+    if not _may_end_early(bag, file) and not _has_footer(path):
+        hint = f"; if the recorder was killed, remove {METADATA} to read the rest"
+        raise ValueError(f"it has no MCAP footer{hint if bag.closed else ''}")
+    return _mcap_rows(path, topics)
+
+
+def _sqlite_rows(path: Path, topics: Collection[str] | None) -> Rows:
+    # Immutable, or SQLite would create files beside a database in write-ahead mode.
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as database:
+        (page_size,) = database.execute("PRAGMA page_size").fetchone()
+        declared = database.execute("SELECT id, name, type FROM topics").fetchall()
+        if path.stat().st_size % page_size:
+            raise ValueError("it ends within a page")
+        chosen = {i: (name, kind) for i, name, kind in declared if topics is None or name in topics}
+        (last,) = database.execute("SELECT max(id) FROM messages").fetchone()
+        query = (
+            "SELECT id, topic_id, timestamp, CAST(data AS BLOB) FROM messages "
+            f"WHERE topic_id IN ({','.join('?' * len(chosen))}) ORDER BY id"
+        )
+        for row, topic, received, data in database.execute(query, list(chosen)):
+            yield *chosen[topic], int(received), data or b"", row / max(last, 1)
+
+
+class _WholeReads(io.BufferedReader):
+    """A file that ends where a record is cut short, so that no part of one is taken as data."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        return data if len(data) == size else b""
+
+
+def _mcap_rows(path: Path, topics: Collection[str] | None) -> Rows:
+    size = path.stat().st_size
+    with _WholeReads(io.FileIO(path)) as file:
+        reader = NonSeekingReader(file, validate_crcs=True)
+        try:
+            for schema, channel, message in reader.iter_messages(topics, log_time_order=False):
+                kind = schema.name if schema else ""
+                yield channel.topic, kind, message.log_time, message.data, file.tell() / size
+        except EndOfFile:
+            if _has_footer(path):
+                raise

@@ -1,0 +1,213 @@
+"""Decode a bag's topics into compact tables, one message at a time."""
+
+import struct
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rosbags.serde import SerdeError
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.ingest.bags import Bag
+from diffusion_planner.ingest.messages import typestore
+from diffusion_planner.ingest.options import TopicOptions
+from diffusion_planner.ingest.signals import SignalReader
+from diffusion_planner.ingest.storage import Message, read_messages
+from diffusion_planner.ingest.topics import TOPICS, Role
+from diffusion_planner.ingest.workers import Progress
+from diffusion_planner.scene.layout import AgentKind, Indicator
+from diffusion_planner.world.road_map import Turn
+
+Table = NDArray[np.void]  # a structured array
+
+_KINDS = dict.fromkeys(range(1, 6), AgentKind.VEHICLE)  # car, truck, bus, trailer, motorcycle
+_KINDS |= {6: AgentKind.BICYCLE, 7: AgentKind.PEDESTRIAN}
+_CYLINDER, _POLYGON = 1, 2
+_TIMES = {"received": "q", "stamp": "q"}
+_POSE = {"position": "3d", "orientation": "4d"}
+
+
+@dataclass(frozen=True)
+class Route:
+    """One route message. Poses are x, y, z, then a quaternion."""
+
+    received: int
+    start: tuple[float, ...]
+    goal: tuple[float, ...]
+    lanes: list[int]
+
+
+@dataclass(frozen=True)
+class Streams:
+    """A bag's content, in order of arrival. Times are in nanoseconds, places in the map frame."""
+
+    tables: dict[Role, Table]  # one row a message, with `received` and `stamp`; no routes
+    sightings: Table  # the rows of an objects message are `first` to `first + count`
+    uuids: NDArray[np.uint8]  # (U, 16), by a sighting's `track`
+    signals: Table  # what one light group showed in one message
+    routes: list[Route]
+
+
+def read_streams(
+    bag: Bag, topics: TopicOptions, limit: int, signals: SignalReader, progress: Progress
+) -> Streams:
+    """Read the six topics from a bag's first `limit` messages, or from all if it is negative."""
+    roles = {topics.name(role): role for role in Role}
+    collector, decoder = _Collector(signals), _Decoder()
+    with closing(read_messages(bag, roles if limit < 0 else None)) as messages:
+        for message in islice(messages, None if limit < 0 else limit):
+            if (role := roles.get(message.topic)) is not None:
+                collector.add[role](message, decoder.decode(message, role))
+                progress(message.share)
+    return collector.streams()
+
+
+class _Decoder:
+    """Decodes by type name. Where layouts share a name, the one that last fitted goes first."""
+
+    def __init__(self) -> None:
+        self._stores = {role: [typestore()] for role in Role}
+        self._stores[Role.LIGHTS].append(typestore(light_predictions=False))
+
+    def decode(self, message: Message, role: Role) -> Any:
+        topic, stores = TOPICS[role], self._stores[role]
+        if message.type != topic.type and message.type not in topic.older_types:
+            raise InputError(
+                f"{message.file}: {message.topic} has the unknown message layout "
+                f"{message.type or '(no type)'}; expected {topic.type}"
+            )
+        for _ in range(len(stores)):
+            try:
+                return stores[0].deserialize_cdr(message.data, message.type)
+            except (SerdeError, IndexError):
+                stores.reverse()
+        raise InputError(
+            f"{message.file}: the {message.topic} message received at {message.received / 1e9:.3f} "
+            f"fits no known layout of {message.type}; it is damaged, or from an unknown release"
+        )
+
+
+class _Rows:
+    """A table that grows by packed rows. Columns are named `struct` formats."""
+
+    def __init__(self, **columns: str) -> None:
+        self._dtype = np.dtype(list(columns.items()))
+        self._pack = struct.Struct("=" + "".join(columns.values())).pack
+        self._bytes = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._bytes) // self._dtype.itemsize
+
+    def append(self, *values: float) -> None:
+        self._bytes += self._pack(*values)
+
+    def table(self) -> Table:
+        return np.frombuffer(self._bytes, self._dtype)
+
+
+class _Collector:
+    """Keeps of each decoded message only the numbers that scenes need."""
+
+    def __init__(self, signals: SignalReader) -> None:
+        self._rows = {
+            Role.ODOMETRY: _Rows(**_TIMES, **_POSE, variance="2d", velocity="2d", yaw_rate="d"),
+            Role.ACCELERATION: _Rows(**_TIMES, acceleration="2d"),
+            Role.OBJECTS: _Rows(**_TIMES, first="q", count="q"),
+            Role.LIGHTS: _Rows(**_TIMES),
+            Role.INDICATORS: _Rows(**_TIMES, report="B"),
+        }
+        self._sightings = _Rows(track="i", kind="B", **_POSE, velocity="2d", size="2d")
+        self._signals = _Rows(**_TIMES, group="q", state=f"{len(Turn)}B")
+        self._signal_reader = signals
+        self._tracks: dict[bytes, int] = {}
+        self._routes: list[Route] = []
+        self.add: dict[Role, Callable[[Message, Any], None]] = {
+            Role.ODOMETRY: self._odometry,
+            Role.ACCELERATION: self._acceleration,
+            Role.OBJECTS: self._objects,
+            Role.LIGHTS: self._lights,
+            Role.ROUTE: self._route,
+            Role.INDICATORS: self._indicators,
+        }
+
+    def streams(self) -> Streams:
+        return Streams(
+            tables={role: _by_arrival(rows.table()) for role, rows in self._rows.items()},
+            sightings=self._sightings.table(),
+            uuids=np.frombuffer(bytearray().join(self._tracks), np.uint8).reshape(-1, 16),
+            signals=_by_arrival(self._signals.table()),
+            routes=sorted(self._routes, key=lambda route: route.received),
+        )
+
+    def _odometry(self, message: Message, content: Any) -> None:
+        variance, twist = content.pose.covariance[[0, 7]], content.twist.twist
+        self._rows[Role.ODOMETRY].append(
+            *_times(message, content),
+            *_pose(content.pose.pose),
+            *variance,
+            *(twist.linear.x, twist.linear.y, twist.angular.z),
+        )
+
+    def _acceleration(self, message: Message, content: Any) -> None:
+        linear = content.accel.accel.linear
+        self._rows[Role.ACCELERATION].append(*_times(message, content), linear.x, linear.y)
+
+    def _objects(self, message: Message, content: Any) -> None:
+        if content.objects and content.header.frame_id in ("base_link", "base_footprint"):
+            raise InputError(
+                f"{message.file}: {message.topic} is in the frame {content.header.frame_id}, "
+                "but objects must be in the map frame"
+            )
+        first = len(self._sightings)
+        for uuid, each in {o.object_id.uuid.tobytes(): o for o in content.objects}.items():
+            kind, shape = _kind(each.classification), each.shape
+            if kind is not None and shape.type != _POLYGON:
+                linear, size = each.kinematics.twist_with_covariance.twist.linear, shape.dimensions
+                self._sightings.append(
+                    self._tracks.setdefault(uuid, len(self._tracks)),
+                    kind,
+                    *_pose(each.kinematics.pose_with_covariance.pose),
+                    *(linear.x, linear.y),
+                    *(size.x, size.y or (size.x if shape.type == _CYLINDER else 0.0)),
+                )
+        count = len(self._sightings) - first
+        self._rows[Role.OBJECTS].append(*_times(message, content), first, count)
+
+    def _lights(self, message: Message, content: Any) -> None:
+        times = _times(message, content)
+        self._rows[Role.LIGHTS].append(*times)
+        for group, state in self._signal_reader.states(content):
+            self._signals.append(*times, group, *state)
+
+    def _route(self, message: Message, content: Any) -> None:
+        lanes = [segment.preferred_primitive.id for segment in content.segments]
+        start, goal = _pose(content.start_pose), _pose(content.goal_pose)
+        self._routes.append(Route(message.received, start, goal, lanes))
+
+    def _indicators(self, message: Message, content: Any) -> None:
+        report = content.report if content.report <= max(Indicator) else Indicator.UNKNOWN
+        self._rows[Role.INDICATORS].append(*_times(message, content), report)
+
+
+def _by_arrival(table: Table) -> Table:
+    return table[np.argsort(table["received"], kind="stable")]
+
+
+def _times(message: Message, content: Any) -> tuple[int, int]:
+    """When a message was received and stamped. An unset stamp counts as the time of receipt."""
+    stamp = getattr(content, "header", content).stamp
+    return message.received, stamp.sec * 10**9 + stamp.nanosec or message.received
+
+
+def _pose(pose: Any) -> tuple[float, ...]:
+    p, q = pose.position, pose.orientation
+    return p.x, p.y, p.z, q.x, q.y, q.z, q.w
+
+
+def _kind(classification: Iterable[Any]) -> AgentKind | None:
+    likeliest = max(classification, key=lambda each: each.probability, default=None)
+    return _KINDS.get(likeliest.label) if likeliest else None
