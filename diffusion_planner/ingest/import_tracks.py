@@ -18,7 +18,7 @@ from diffusion_planner.ingest.lane_graph import Spots, lane_spots
 from diffusion_planner.ingest.lanelet_map import load_lanelet_map
 from diffusion_planner.ingest.projectors import Array
 from diffusion_planner.ingest.recording import Job, Recording, Sequence
-from diffusion_planner.ingest.routes import REACH, check_on_map, infer_route
+from diffusion_planner.ingest.routes import REACH, check_on_map, infer_route, route_places
 from diffusion_planner.ingest.summary import Summary
 from diffusion_planner.ingest.track_files import RawTrack, read_tracks
 from diffusion_planner.ingest.track_motion import Run, make_runs
@@ -89,7 +89,7 @@ def _read(path: Path, options: ImportTracksOptions, _progress: Progress) -> Reco
             egos.append((ego, odometry, *route))
         except InputError:
             notes.append("a vehicle that follows no lane: only a neighbour")
-    drives = (_drive(traffic, *ego) for ego in egos)
+    drives = (_drive(road_map, traffic, *ego) for ego in egos)
     return Recording(road_map, map(Sequence, drives), tuple(dict.fromkeys(notes)))
 
 
@@ -187,7 +187,9 @@ def _odometry(ego: Run, zero: int, ground: _Ground) -> Odometry:
     return Odometry(zero + _ticks(ego) * TICK_NS, poses)
 
 
-def _drive(traffic: _Traffic, ego: Run, odometry: Odometry, route: Tensor, goal: Poses) -> Drive:
+def _drive(
+    road_map: RoadMap, traffic: _Traffic, ego: Run, odometry: Odometry, route: Tensor, goal: Poses
+) -> Drive:
     speed, acceleration, yaw_rate = (
         torch.from_numpy(values).float()
         for values in (ego.speed(), ego.acceleration(), ego.yaw_rate())
@@ -207,4 +209,5 @@ def _drive(traffic: _Traffic, ego: Run, odometry: Odometry, route: Tensor, goal:
         lights=Lights.unknown(),
         route=route,
         goal=goal,
+        route_place=route_places(road_map, route, odometry.poses.position),
     )

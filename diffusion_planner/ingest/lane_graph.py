@@ -74,15 +74,21 @@ class LaneGraph:
         return found
 
     def onward(self, lane: int, distance: float) -> list[int]:
-        """The straightest way on for `distance` metres past `lane`'s end, or else the longest."""
-        longest: tuple[float, list[int]] = (0.0, [])
+        """The straightest way on for `distance` metres past `lane`'s end.
+
+        Where the map ends sooner, it is the straightest that gets half as far as any.
+        """
+        ends: list[tuple[float, list[int]]] = []
         stack: list[tuple[float, list[int]]] = [(0.0, [lane])]
         seen = set()
-        while stack and longest[0] < distance:
+        while stack:
             covered, path = stack.pop()
-            longest = max(longest, (covered, path))
-            for after in reversed(self.following[path[-1]]):
-                if after not in seen:
-                    seen.add(after)
-                    stack.append((covered + self.length[after], [*path, after]))
-        return longest[1][1:]
+            if covered >= distance:
+                return path[1:]
+            options = [after for after in self.following[path[-1]] if after not in seen]
+            seen.update(options)
+            stack += [(covered + self.length[after], [*path, after]) for after in options[::-1]]
+            if not options:
+                ends.append((covered, path))
+        longest = max(covered for covered, _ in ends)
+        return next(path[1:] for covered, path in ends if covered >= longest / 2)

@@ -25,10 +25,12 @@ MIN_SHARE_ON_MAP = 0.2
 _SIDEWAYS = 1.5
 _ASKEW = math.radians(30)
 _OTHER_LEVEL = 3.0  # metres of height that mean another storey of road
+_OTHER_LEVEL_COST = 2.0
 _SHOULDER_COST = 0.5
 _NO_LANE_COST = 10.0
 _JUMP_COST = 12.0  # to a lane that does not follow, as in a lane change
 _NO_LANE = -1
+_LOOK_AHEAD = 3  # lanes of a route, the present one included
 
 
 def check_on_map(road_map: RoadMap, position: Tensor) -> None:
@@ -69,6 +71,20 @@ def infer_route(road_map: RoadMap, position: Tensor, heading: Tensor) -> tuple[T
     return road_map.lanes.id[route], Poses(end.clone(), yaw_quaternion(heading_of(end - before)))
 
 
+def route_places(road_map: RoadMap, route: Tensor, position: Tensor) -> Tensor:
+    """(T,) indices into the (R,) lane ids of `route` at (T, 3) positions. They never decrease.
+
+    An inferred route may pass a place twice, and nearness alone cannot tell which pass it is on.
+    """
+    center = road_map.lanes.center[torch.searchsorted(road_map.lanes.id, route)].numpy()
+    places, place, chosen = [], 0, _strides(position)
+    for point in position[chosen].numpy():
+        ahead = center[place : place + _LOOK_AHEAD]
+        place += int(((ahead - point) ** 2).sum(-1).min(-1).argmin())
+        places.append(place)
+    return torch.tensor(places).repeat_interleave(torch.tensor([*chosen, len(position)]).diff())
+
+
 def _strides(position: Tensor) -> list[int]:
     """Indices of poses a stride apart, so that neither standing nor its jitter has any weight."""
     points = position[:, :2].tolist()
@@ -99,7 +115,7 @@ def _costs(
     cost = (distance / _SIDEWAYS) ** 2 / np.hypot(1, distance / (2 * _SIDEWAYS))  # linear far out
     cost += 2 * (1 - np.cos(heading[pose] - spots.heading[spot])) / _ASKEW**2
     cost += _SHOULDER_COST * (road_map.lanes.kind.numpy()[lane] == LaneKind.ROAD_SHOULDER)
-    cost += _SHOULDER_COST * 4 * (abs(rise) > _OTHER_LEVEL)
+    cost += _OTHER_LEVEL_COST * (abs(rise) > _OTHER_LEVEL)
     for index, each, value in zip(pose.tolist(), lane.tolist(), cost.tolist(), strict=True):
         costs[index][each] = value
     return costs

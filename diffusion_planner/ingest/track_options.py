@@ -8,12 +8,22 @@ from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.options import Options, option
 from diffusion_planner.ingest.options import SceneOptions
 
+TRACKING_ERROR = 0.5  # metres of overlap that guessed sizes and roadside sensors account for
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrackSceneOptions(SceneOptions):
-    """The scene options, with defaults for tracks that last only as long as a sensor's view."""
+    """The scene options, with defaults for tracks that are short and measured from afar."""
 
     min_distance: float = option(10.0, help="shortest track kept as an ego, in metres", ge=0)
+    neighbor_margin: float = option(
+        -TRACKING_ERROR,
+        help="metres added to each side of the ego when checking against neighbours",
+    )
+    road_border_margin: float = option(
+        -TRACKING_ERROR,
+        help="metres added to each side of the ego when checking against road borders",
+    )
 
     def check(self) -> None:
         super().check()

@@ -5,7 +5,7 @@ Positions are float32 offsets from the road map's origin, orientations are quate
 """
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -94,6 +94,8 @@ class Drive(Record):
     lights: Lights
     route: Tensor  # (R,) int64 ids of lanes that the map holds, in driving order
     goal: Poses  # ()
+    # (T,) the recorded ego's index into `route`, or empty. It tells apart passes over one place.
+    route_place: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.int64))
 
 
 def save_drive(path: Path, drive: Drive, map_path: Path) -> None:

@@ -31,6 +31,7 @@ from diffusion_planner.world.tracks import Tracks
 RANGE = 100.0  # metres along each map axis
 MAX_YAW_RATE = 0.95
 MIN_STEERING_SPEED = 0.2
+SAME_PASS = 2  # lanes along a route; each one further from the recorded place counts as a metre
 
 
 def observe(road_map: RoadMap, drive: Drive, tick: Tensor, ego: EgoState | None = None) -> Scene:
@@ -57,7 +58,7 @@ def observe(road_map: RoadMap, drive: Drive, tick: Tensor, ego: EgoState | None 
         neighbors=_neighbors(view, drive.tracks, tick),
         static_objects=_no_static_objects(tick),
         lanes=lanes(*view.nearest(ends, layout.LANE_SLOTS, in_range)),
-        route=lanes(*_route_ahead(view, road_map.lanes, drive.route, in_range)),
+        route=lanes(*_route_ahead(view, road_map.lanes, drive, tick, in_range)),
         polygons=Polygons(area_valid, view.points(road_map.polygons[area_index])).zeroed(),
         lines=Lines(line_valid, lines.kind, view.points(lines.points)).zeroed(),
         goal=view.poses(drive.goal.map(lambda tensor: tensor.expand(len(tick), -1))),
@@ -168,14 +169,18 @@ def _lanes(view: _View, lanes: MapLanes, light: Tensor, valid: Tensor) -> Lanes:
 
 
 def _route_ahead(
-    view: _View, lanes: MapLanes, route: Tensor, in_range: Tensor
+    view: _View, lanes: MapLanes, drive: Drive, tick: Tensor, in_range: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Indices of the route's lanes, from the nearest until one is out of range."""
+    route = drive.route
     if not len(route) or not len(lanes.id):
         return in_range[:, :0].long(), in_range[:, :0]
     index = torch.searchsorted(lanes.id, route).clamp(max=len(lanes.id) - 1)
     usable = in_range[:, index] & (lanes.id[index] == route)  # a cropped map lacks distant lanes
     distance = (lanes.center[index] - view.position[:, None, None]).square().sum(-1).amin(-1)
+    if len(drive.route_place):
+        apart = torch.arange(len(route), device=route.device) - drive.route_place[tick, None]
+        distance = distance.sqrt() + (apart.abs() - SAME_PASS).clamp(min=0)
     start = distance.masked_fill(~usable, torch.inf).argmin(-1, keepdim=True)
     place = start + torch.arange(min(layout.ROUTE_SLOTS, len(route)), device=route.device)
     inside, place = place < len(route), place.clamp(max=len(route) - 1)
