@@ -23,7 +23,7 @@ from diffusion_planner.ingest.bags import COMPRESSED, METADATA, Bag
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # CDR starts with a zero
 _MCAP_MAGIC = b"\x89MCAP0\r\n"
-# lz4 raises RuntimeError, and a bad checksum or string is a ValueError.
+# What the readers raise on garbled bytes: lz4 a RuntimeError, a bad checksum a ValueError.
 _DAMAGE = (
     sqlite3.DatabaseError,
     McapError,
@@ -31,6 +31,8 @@ _DAMAGE = (
     struct.error,
     RuntimeError,
     ValueError,
+    TypeError,
+    KeyError,
     MemoryError,
     OverflowError,
 )

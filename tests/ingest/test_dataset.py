@@ -1,0 +1,205 @@
+"""Many bags, reruns, kills, and what else lies in the save root."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from diffusion_planner.ingest import scene_files
+from diffusion_planner.ingest.workers import Died, run_tasks
+from tests.ingest.bag_builder import DATE, TIME, Story, write_bag, write_map
+from tests.ingest.converter import contents
+
+LAUNCHER = Path(__file__).parents[2] / "ros_scripts/parse_rosbag_for_directory.py"
+
+
+def hidden(root):
+    return [path for path in root.rglob(".*") if path.name != ".convert.lock"]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2, 3])
+def test_a_root_a_date_or_a_bag_may_be_given(converter, depth, monkeypatch):
+    bag = write_bag(converter.data)
+    monkeypatch.chdir([bag, *bag.parents][depth])
+    assert converter.run(dirs=[".", bag]) == 0
+    assert len(converter.ticks()) == 5
+    assert "Recordings: 1 converted" in converter.stdout
+
+
+def test_links_are_followed_without_looping(converter, tmp_path):
+    elsewhere = write_bag(converter.data).rename(tmp_path / "another disk")
+    (converter.data / "bag" / DATE / TIME).symlink_to(elsewhere)
+    (converter.data / "bag" / "loop").symlink_to(converter.data)
+    assert converter.run() == 0
+    assert len(converter.ticks()) == 5
+
+
+def test_a_folder_without_bags_is_refused(converter):
+    assert converter.run() == 1
+    assert converter.refuses(converter.data, "no such folder")
+    converter.data.mkdir()
+    assert converter.run() == 1
+    assert converter.refuses(converter.data, "holds no bag")
+    assert not converter.out.exists()
+
+
+def test_which_map_a_bag_uses(converter, tmp_path):
+    bag = write_bag(converter.data)
+    (own := converter.data / "map" / DATE / TIME).mkdir()
+    assert converter.run() == 1
+    assert converter.refuses(bag, own / "lanelet2_map.osm", "missing")
+    write_map(own, shift=1.0)
+    assert converter.run() == 0
+    assert converter.scene()["lanes"][0, 0, 1] == pytest.approx(1.0, abs=1e-3)
+    write_map(tmp_path / "other", shift=-1.0)
+    assert converter.run("--map", tmp_path / "other/lanelet2_map.osm") == 0
+    assert converter.scene()["lanes"][0, 0, 1] == pytest.approx(-1.0, abs=1e-3)
+
+
+def test_workers_convert_good_bags_beside_bad_ones(converter, tmp_path):
+    for name in ("a", TIME, "z"):
+        write_bag(converter.data, time=name)
+    write_map(converter.data / "map" / DATE / "z")
+    bad = write_bag(converter.data, [], time="m")
+    assert converter.run("--num_workers", 2) == 1
+    assert converter.refuses(bad, "no odometry")
+    assert "3 converted, 1 failed" in converter.stdout
+    assert "Scenes kept: 15" in converter.stdout
+    assert len(list((converter.out / "maps").iterdir())) == 1
+    in_workers = contents(converter.folder)
+    shutil.rmtree(converter.out)
+    converter.run()
+    assert contents(converter.folder) == in_workers
+
+
+def test_a_dead_worker_costs_its_task_alone():
+    # Library functions, since a worker must import its task. Each is given the progress callback.
+    tasks = [
+        callable,
+        partial(signal.signal, signal.SIGKILL),
+        partial(sys.exit),
+        callable,
+        callable,
+    ]
+    results = dict(run_tasks(tasks, 2, lambda index, share: None))
+    assert results == {0: True, 1: Died(1), 2: Died(1), 3: True, 4: True}
+
+
+def test_a_rerun_skips_what_is_finished(converter):
+    converter.convert()
+    before = (converter.folder / "manifest.json").stat().st_ino
+    converter.data = converter.data.rename(converter.data.with_name("moved"))
+    assert converter.run("--num_workers", 0) == 0
+    assert (converter.folder / "manifest.json").stat().st_ino == before
+    assert "1 finished earlier" in converter.stdout
+    assert "Scenes kept: 5" in converter.stdout
+
+
+def test_no_scene_is_an_error_on_the_rerun_too(converter):
+    for status in (
+        converter.convert(None, "--min_frames", 1700),
+        converter.run("--min_frames", 1700),
+    ):
+        assert status == 1
+    assert converter.refuses(converter.bag, "gave no scene", "--min_frames")
+    assert "1 finished earlier" in converter.stdout
+
+
+def test_changes_replace_our_files_and_keep_the_users(converter):
+    converter.convert()
+    (converter.folder / "pictures").mkdir()
+    mine = [converter.folder / name for name in ("notes.txt", "pictures/a.png", "routes/b.json")]
+    for path in mine:
+        path.write_text("mine")
+    assert converter.run("--step", 2) == 0
+    assert converter.ticks() == [31, 33, 35]
+    assert len(list(converter.folder.glob(f"{TIME}*.json"))) == 3
+
+    shutil.rmtree(converter.bag)
+    assert converter.convert(Story(seconds=11.1), "--step", 2) == 0
+    assert converter.ticks() == [31]
+
+    write_map(converter.data / "map" / DATE, shift=1.0)
+    assert converter.run("--step", 2) == 0
+    assert converter.scene()["lanes"][0, 0, 1] == pytest.approx(1.0, abs=1e-3)
+
+    shutil.rmtree(converter.out / "maps")
+    assert converter.run("--step", 2) == 0
+    assert (converter.folder / converter.json("manifest.json")["map"]).exists()
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert not hidden(converter.out)
+
+
+def test_a_failed_reconversion_keeps_the_old_output(converter, monkeypatch):
+    converter.convert()
+    before = contents(converter.folder)
+
+    def full_disk(path, scene):
+        raise OSError(28, "No space left on device", str(path))
+
+    monkeypatch.setattr(scene_files, "save_scene", full_disk)
+    assert converter.run("--step", 2) == 1
+    assert converter.refuses("No space left")
+    assert contents(converter.folder) == before
+    assert not hidden(converter.out)
+
+
+def test_a_kill_between_the_two_renames_loses_nothing(converter):
+    converter.convert()
+    before = contents(converter.folder)
+    shutil.copytree(converter.folder, converter.folder.with_name(f".{TIME}.123.partial"))
+    converter.folder.rename(converter.folder.with_name(f".{TIME}.replaced"))
+    assert converter.run() == 0
+    assert "finished earlier" in converter.stdout
+    assert contents(converter.folder) == before
+    assert not hidden(converter.out)
+
+
+def test_a_killed_launcher_leaves_nothing_that_looks_finished(converter):
+    write_bag(converter.data, Story(seconds=40).rows())
+    command = [sys.executable, LAUNCHER, converter.data, "--save_root", converter.out]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not list(converter.out.glob(f"{DATE}/.*/*.npz")):
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert not converter.folder.exists()
+    assert converter.run("--step", 100) == 0
+    assert list(converter.folder.parent.iterdir()) == [converter.folder]
+
+
+@pytest.mark.parametrize("name", [f"{TIME}_00000000_00000031.npz", "manifest.json"])
+def test_another_converters_output_is_left_alone(converter, name):
+    converter.folder.mkdir(parents=True)
+    (converter.folder / name).write_text("[]")
+    (converter.out / "log.txt").write_text("theirs\n")
+    assert converter.convert() == 1
+    assert converter.refuses(converter.folder, "did not write")
+    assert contents(converter.folder) == {Path(name): b"[]"}
+    assert (converter.out / "log.txt").read_text().startswith("theirs\n")
+
+
+def test_a_newer_releases_output_is_left_alone(converter):
+    converter.convert()
+    newer = converter.json("manifest.json") | {"version": 2}
+    (converter.folder / "manifest.json").write_text(json.dumps(newer))
+    assert converter.run("--step", 2) == 1
+    assert converter.refuses("manifest.json", "newer")
+
+
+def test_two_bags_never_share_a_folder(converter):
+    first = write_bag(converter.data / "one")
+    second = write_bag(converter.data / "two", Story(seconds=11.1).rows())
+    assert converter.run() == 1
+    assert all(str(first) in error and str(second) in error for error in converter.errors)
+    assert not converter.folder.exists()
+    assert converter.run(dirs=[first]) == 0
+    assert converter.run(dirs=[second]) == 1
+    assert converter.refuses(first, second, "same output folder")
+    assert len(converter.ticks()) == 5

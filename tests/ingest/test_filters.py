@@ -1,0 +1,149 @@
+"""Each rejection label, on both sides of its threshold."""
+
+import math
+
+import pytest
+
+from tests.ingest import bag_builder as bags
+from tests.ingest.bag_builder import AMBER, CIRCLE, GREEN, RED, Other, Story, plain_rows, without
+
+ALL = ("--write_skipped_npz", 1, "--min_distance", 0)
+
+
+def story(colour=GREEN, **changes):
+    return Story(**{"others": lambda t: [], "lamps": lambda t: [(colour, CIRCLE, 1)]} | changes)
+
+
+def pulls_away(at):
+    return lambda t: 5 + 1.0 * max(0, t - at)
+
+
+@pytest.mark.parametrize(
+    ("topic", "role"),
+    [(bags.ODOMETRY, 0), (bags.ACCELERATION, 1), (bags.OBJECTS, 2), (bags.INDICATORS, 5)],
+)
+def test_stale_messages(converter, topic, role):
+    converter.convert(without(plain_rows(), topic, during=(2.9, 3.4)), *ALL)
+    assert converter.labels() == {31: 0, 32: 0, 33: 2, 34: 2, 35: 0}
+    sidecar = converter.sidecar(33)
+    assert sidecar["is_skipped"] is True
+    assert sidecar["skipping_info"]["incomplete_data_types"] == [role]
+
+
+def test_rejected_scenes_are_only_counted_by_default(converter):
+    variances = {3.2: 0.11, 3.3: 0.09, 3.4: math.nan}
+    assert converter.convert(Story(variance=lambda t: variances.get(t, 0))) == 0
+    assert converter.ticks() == [31, 33, 35]
+    assert len(list(converter.folder.glob(f"{bags.TIME}*.json"))) == 3
+    assert "2  stale messages or an uncertain pose" in converter.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "label"),
+    [
+        (("--min_frames", 116, "--min_distance", 91.9), 0),
+        (("--min_frames", 117, "--min_distance", 92.1), 3),
+        (("--min_distance", 92.1), 4),
+    ],
+)
+def test_short_sequences(converter, flags, label):
+    assert converter.convert(None, *flags) == bool(label)
+    assert converter.report()["skipping_info"]["label"] == label
+    assert bool(converter.ticks()) == (converter.folder / "drives").exists() == (label == 0)
+
+
+@pytest.mark.parametrize(
+    ("colour", "flags", "label"),
+    [
+        (RED, (), 5),
+        (AMBER, (), 5),
+        (GREEN, (), 0),
+        (RED, ("--convert_red", 1), 0),
+        (RED, ("--convert_yellow", 1), 5),
+        (AMBER, ("--convert_yellow", 1), 0),
+    ],
+)
+def test_pulling_away_at_a_light(converter, colour, flags, label):
+    converter.convert(story(colour, s=pulls_away(3.25)), *ALL, *flags)
+    assert converter.labels() == {31: label, 32: label, 33: 0, 34: 0, 35: 0}
+
+
+@pytest.mark.parametrize(
+    ("colour", "before", "after", "label"),
+    [
+        (RED, 2, 4.1, 10),
+        (GREEN, 2, 4.1, 0),
+        (RED, 2, 3.9, 0),
+        (RED, 0.5, 2.9, 0),
+        (RED, 10, 12.9, 0),
+        (RED, 10, 13.1, 10),
+    ],
+)
+def test_speeding_up_at_a_light(converter, colour, before, after, label):
+    def s(t):
+        return before * min(t, 6) + after * max(0, t - 6)
+
+    converter.convert(story(colour, s=s, seconds=11.1), *ALL)
+    assert converter.labels() == {31: label}
+
+
+@pytest.mark.parametrize(("colour", "label", "first"), [(RED, 6, 66), (GREEN, 9, 61)])
+def test_long_stops(converter, colour, label, first):
+    # The ego leaves at the very end, so that it is not taken to be parked.
+    converter.convert(story(colour, s=lambda t: 5 + 20 * max(0, t - 15), seconds=15.5), *ALL)
+    labels = converter.labels()
+    assert [labels[tick] for tick in range(31, 70)] == [0] * (first - 31) + [label] * (70 - first)
+
+
+def test_scenes_end_once_the_ego_is_parked(converter):
+    converter.convert(story(s=lambda t: 5 + 8 * min(t, 3.55), seconds=16), *ALL)
+    assert converter.ticks() == list(range(31, 66))
+    assert "15  parked at the end" in converter.stdout
+
+
+def test_a_round_trip_is_not_parked_at_its_start(converter):
+    def s(t):
+        return 5 + max(0, 30 - 10 * abs(t - 19))
+
+    converter.convert(story(s=s, seconds=23), *ALL)
+    assert converter.ticks()[-1] == 134  # from the next on, the future ends within 5 m, for good
+
+
+@pytest.mark.parametrize(
+    ("other", "flags", "label"),
+    [
+        (lambda t: Other(1, 60, -1.80), (), 7),  # the ego is 1.7 m wide, and the other 2 m
+        (lambda t: Other(1, 60, -1.90), (), 0),
+        (lambda t: Other(1, 60, -1.90), ("--neighbor_margin", 0.1), 7),
+        (lambda t: Other(1, 60, -1.80), ("--collision_time_stride", 79), 0),
+        (lambda t: Other(1, 5 + 8 * t + 5.5, 0), (), 7),  # the ego's nose is at 3.545 m
+        (lambda t: Other(1, 5 + 8 * t + 5.6, 0), (), 0),
+    ],
+)
+def test_collisions_with_neighbours(converter, other, flags, label):
+    converter.convert(story(others=lambda t: [other(t)], seconds=11.1), *ALL, *flags)
+    assert converter.labels() == {31: label}
+
+
+@pytest.mark.parametrize(
+    ("left", "flags", "label"),
+    [
+        (3.2, (), 7),
+        (3.1, (), 0),
+        (3.1, ("--road_border_margin", 0.1), 7),
+        (-6.15, (), 8),
+        (-5.9, (), 0),
+        (-5.9, ("--offlane_max_score", 5), 8),
+        (-6.15, ("--offlane_time_stride", 80), 0),
+    ],
+)
+def test_borders_and_leaving_the_lanes(converter, left, flags, label):
+    aside = story(l=lambda t: left * (t > 3.25), seconds=11.1)
+    converter.convert(aside, *ALL, *flags)
+    assert converter.labels() == {31: label}
+
+
+def test_a_margin_that_can_have_no_effect_is_refused(converter):
+    assert converter.convert(None, "--static_object_margin", 0.5) == 1
+    assert converter.refuses("--static_object_margin", "no static objects")
+    assert converter.run("--static_object_margin", 0.0) == 0
