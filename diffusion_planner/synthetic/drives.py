@@ -21,12 +21,16 @@ from diffusion_planner.synthetic.signals import Colour, Timing, draw_timings
 from diffusion_planner.synthetic.traffic import Traffic
 from diffusion_planner.synthetic.vehicles import TICK, Style, Vehicle
 
-PERCEPTION_RANGE = 90.0
+PERCEPTION_RANGE = 100.0
 _LIGHT_RANGE = 150.0
 _WARM_UP, _RUN_OUT = 100, 10  # ticks simulated before and after the recording
 _AT_REST = 32  # ticks: one whole history, so that the first scene is the one that pulls away
 _GOAL_BEYOND = (200.0, 400.0)  # metres of route left when the recording ends
+_FASTEST_MEAN_SPEED = 12.0  # m/s
+_PER_TURN = 320.0  # metres of route, at most
 _INDICATE_BEFORE = 30.0
+# How long another has waited is not in a scene, so the ego does not act on it.
+_EGO_STYLE = Style(courteous=False)
 _INDICATORS = {"left": 2, "right": 3}
 
 
@@ -45,7 +49,7 @@ class Stage:
         parking = park_cars(self.network.near(way, PERCEPTION_RANGE + 30), rng)
         timings = draw_timings(self.network.graph, rng)
         walkers, crosswalks = self.pavements.populate(way, total * TICK, timings, rng)
-        ego = Vehicle(Route(links, EGO, parking), Style(), links[0].length / 2, 0)
+        ego = Vehicle(Route(links, EGO, parking), _EGO_STYLE, links[0].length / 2, 0)
         traffic = Traffic(self.network, parking, Gates(self.network, timings, crosswalks), ego, rng)
         for tick in range(total):
             traffic.step(hold_ego=from_rest and tick < _WARM_UP + _AT_REST)
@@ -67,20 +71,21 @@ class Stage:
 
 
 def _ego_links(network: Network, duration: float, rng: Generator) -> list[Link]:
-    """A route that outlasts the drive and never returns to a place; else the longest of many."""
+    """A route that outlasts the drive, turns often and never returns to a place; or the nearest."""
     starts = [link for link in network.links if not link.is_gate and link.length > 20]
-    length = 12.0 * duration + _GOAL_BEYOND[1]
+    length = _FASTEST_MEAN_SPEED * duration + _GOAL_BEYOND[1]
+
+    def merit(links: list[Link]) -> tuple[float, int]:
+        turns = sum(link.lane.turn in _INDICATORS for link in links)
+        return min(sum(link.length for link in links), length), min(turns, int(length / _PER_TURN))
+
     best: list[Link] = []
     for _ in range(200):
-        links = _until_return(wander(starts[rng.integers(len(starts))], length, rng, bool))
-        best = max(best, links, key=_length)
-        if _length(best) >= length:
+        links = wander(starts[rng.integers(len(starts))], length, rng, straight_odds=1.0)
+        best = max(best, _until_return(links), key=merit)
+        if merit(best) == (length, int(length / _PER_TURN)):
             break
     return best
-
-
-def _length(links: list[Link]) -> float:
-    return sum(link.length for link in links)
 
 
 def _until_return(links: list[Link]) -> list[Link]:

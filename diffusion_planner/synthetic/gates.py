@@ -3,6 +3,7 @@
 A vehicle asks for clearance when it would otherwise start to brake for the gate. Two vehicles
 whose links meet never hold it together, nor does a pedestrian step out in front of a holder. A
 vehicle gives way only to holders and to moving traffic, so no ring of waiting vehicles can form.
+One that has stood for a while is let in by the others, longest wait first, so none starves.
 """
 
 from collections import defaultdict
@@ -10,9 +11,11 @@ from collections import defaultdict
 from diffusion_planner.synthetic.network import Link, Network
 from diffusion_planner.synthetic.pedestrians import Crosswalk
 from diffusion_planner.synthetic.signals import Colour, Timing
-from diffusion_planner.synthetic.vehicles import Vehicle
+from diffusion_planner.synthetic.vehicles import TICK, Vehicle
 
 _ACCEPTED_GAP = 7.5  # seconds before a vehicle with the right of way arrives
+_PATIENCE = 2.0  # seconds at a green or unlit gate before others let a vehicle in
+_SIGHT = 75.0  # metres from its gate beyond which such a vehicle is not seen
 
 
 class Gates:
@@ -25,20 +28,35 @@ class Gates:
         self.time = 0.0
         self.held: list[tuple[Vehicle, int]] = []  # with the number of the gate on its route
         self.passed: dict[Link, float] = {}  # metres into a link of its last holder's rear
+        self.waited: dict[Vehicle, float] = defaultdict(float)  # seconds, at its next gate
 
     def update(self, time: float, vehicles: list[Vehicle], asking: list[Vehicle]) -> None:
         """Withdraw and grant clearances, and let pedestrians go."""
         self.time = time
         self._review(set(vehicles))
         self._release_pedestrians()
-        arriving: dict[Link | None, list[Vehicle]] = defaultdict(list)
-        for vehicle in vehicles:
-            if vehicle.speed > 1 and vehicle.to_gate < _ACCEPTED_GAP * vehicle.speed:
-                arriving[vehicle.gate].append(vehicle)
-        for vehicle in sorted(asking, key=lambda v: -v.gate.rank if v.gate else 0):
-            if vehicle.gate and self._is_free(vehicle.gate, arriving):
+        arriving = {
+            vehicle.gate
+            for vehicle in vehicles
+            if vehicle.speed > 1 and vehicle.to_gate < min(_ACCEPTED_GAP * vehicle.speed, _SIGHT)
+        }
+        requests = [(v, v.gate) for v in asking if v.gate and self._is_green(v.gate)]
+        requests.sort(key=lambda pair: (-self._overdue(pair[0]), -pair[1].rank))
+        claimed: set[Link] = set()
+        for vehicle, link in requests:
+            overdue = self._overdue(vehicle) > 0
+            first = claimed if vehicle.style.courteous else set()
+            if self._is_free(link, first) and (overdue or not self._must_give_way(link, arriving)):
                 self._hold(vehicle, vehicle.cleared)
                 vehicle.set_cleared(vehicle.cleared + 1)
+                self.waited.pop(vehicle, None)
+            elif overdue:
+                claimed.add(link)
+            if vehicle.gate is link and vehicle.speed < 1.5:
+                self.waited[vehicle] += TICK
+
+    def _overdue(self, vehicle: Vehicle) -> float:
+        return max(0.0, self.waited.get(vehicle, 0.0) - _PATIENCE)
 
     def _review(self, present: set[Vehicle]) -> None:
         """Drop the clearances that are used up, and those of drivers who can stop for a light."""
@@ -67,13 +85,15 @@ class Gates:
     def _has_cleared(self, link: Link, place: float) -> bool:
         return self.passed.get(link, place) >= place
 
-    def _is_free(self, link: Link, arriving: dict[Link | None, list[Vehicle]]) -> bool:
-        if not self._is_green(link):
-            return False
+    def _must_give_way(self, link: Link, arriving: set[Link | None]) -> bool:
+        return any(
+            other.rank > link.rank and other in arriving and self._is_green(other)
+            for other, _ in link.conflicts
+        )
+
+    def _is_free(self, link: Link, claimed: set[Link]) -> bool:
         for other, cleared_at in link.conflicts:
-            if not self._has_cleared(other, cleared_at):
-                return False
-            if other.rank > link.rank and other in arriving and self._is_green(other):
+            if other in claimed or not self._has_cleared(other, cleared_at):
                 return False
         return not any(
             self.crosswalks[crossing.crosswalk].blocks(crossing, self.time)

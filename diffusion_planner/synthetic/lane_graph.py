@@ -32,7 +32,10 @@ class Strip:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lane(Strip):
-    """A one-way piece of road. A vehicle that must wait for a lane waits before its start."""
+    """A one-way piece of road. A vehicle that must wait for a lane waits before its start.
+
+    Its bounds have three or more points, no more than about 3 m apart.
+    """
 
     id: int
     speed_limit: float  # m/s

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from diffusion_planner.synthetic.lane_graph import Junction, Lane, LaneGraph
-from diffusion_planner.synthetic.polylines import Array, curvatures, resample, stations
+from diffusion_planner.synthetic.polylines import Array, curvatures, stations
 
 _SWING = 7.0  # m²: times a lane's curvature, how far a body in it reaches past its own width
 _STEP_ASIDE = 0.5  # metres past a lane's edge at which a pedestrian has left it
@@ -73,9 +73,7 @@ class Network:
 
 
 def _link(lane: Lane) -> Link:
-    centre = lane.centre
-    points = resample(centre, max(3, round(stations(centre)[-1] / 2) + 1))
-    points = centre if len(centre) >= len(points) - 1 >= 2 else points
+    points = lane.centre
     along = stations(points)
     width = float(np.linalg.norm(lane.left.points - lane.right.points, axis=1).min())
     rank = {"left": 1, "right": 0}.get(lane.turn or "", 2) + (0 if lane.gives_way else 3)

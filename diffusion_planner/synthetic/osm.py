@@ -2,7 +2,6 @@
 
 import itertools
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 from pyproj import Transformer
@@ -14,6 +13,10 @@ from diffusion_planner.synthetic.polylines import Array
 # Map coordinates count from the south-west corner of this 100 km square of UTM zone 54 north.
 _GRID, _UTM, _CORNER = "54SVE", "EPSG:32654", (400_000, 3_900_000)
 _LIGHT_HEIGHT = 5.0
+_PREAMBLE = """<?xml version="1.0" encoding="UTF-8"?>
+<osm version="0.6" generator="diffusion-planner">
+  <MetaInfo format_version="1" map_version="1"/>
+"""
 
 Member = tuple[str, int, str]  # kind, id, role
 
@@ -85,8 +88,8 @@ class _Osm:
         self.elevation = graph.elevation
         self.nodes: dict[tuple[float, float, float], int] = {}
         self.bounds: dict[tuple[int, ...], int] = {}
-        self.ways: list[ElementTree.Element] = []
-        self.relations: list[ElementTree.Element] = []
+        self.ways: list[str] = []
+        self.relations: list[str] = []
 
     def _node_ids(self, points: Array, above: float = 0.0) -> tuple[int, ...]:
         places = [(x, y, self.elevation + above) for x, y in points.round(3).tolist()]
@@ -97,9 +100,8 @@ class _Osm:
 
     def way(self, points: Array, above: float = 0.0, /, **tags: str) -> int:
         nodes, id = self._node_ids(points, above), next(self.ids)
-        way = ElementTree.Element("way", id=str(id), version="1")
-        way.extend([ElementTree.Element("nd", ref=str(node)) for node in nodes])
-        self.ways.append(_tagged(way, tags))
+        refs = "".join(f'    <nd ref="{node}"/>\n' for node in nodes)
+        self.ways.append(f'  <way id="{id}" version="1">\n{refs}{_tags(**tags)}  </way>\n')
         return id
 
     def _bound(self, bound: Bound) -> int:
@@ -112,10 +114,13 @@ class _Osm:
 
     def relation(self, id: int | None, members: list[Member], /, **tags: str) -> int:
         id = next(self.ids) if id is None else id
-        relation = ElementTree.Element("relation", id=str(id), version="1")
-        for kind, ref, role in members:
-            ElementTree.SubElement(relation, "member", type=kind, ref=str(ref), role=role)
-        self.relations.append(_tagged(relation, tags))
+        refs = "".join(
+            f'    <member type="{kind}" ref="{ref}" role="{role}"/>\n'
+            for kind, ref, role in members
+        )
+        self.relations.append(
+            f'  <relation id="{id}" version="1">\n{refs}{_tags(**tags)}  </relation>\n'
+        )
         return id
 
     def lanelet(
@@ -138,20 +143,16 @@ class _Osm:
         x, y, _ = np.array(list(self.nodes)).T
         to_degrees = Transformer.from_crs(_UTM, "EPSG:4326")
         latitudes, longitudes = to_degrees.transform(x + _CORNER[0], y + _CORNER[1])
-        root = ElementTree.Element("osm", version="0.6", generator="diffusion-planner")
-        ElementTree.SubElement(root, "MetaInfo", format_version="1", map_version="1")
-        for (place, id), lat, lon in zip(self.nodes.items(), latitudes, longitudes, strict=True):
-            node = ElementTree.SubElement(
-                root, "node", id=str(id), version="1", lat=f"{lat:.10f}", lon=f"{lon:.10f}"
-            )
-            texts = (f"{value:.3f}" for value in place)
-            _tagged(node, dict(zip(("local_x", "local_y", "ele"), texts, strict=True)))
-        root.extend(self.ways + self.relations)
-        ElementTree.indent(root)
-        return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+        places = zip(self.nodes.items(), latitudes.tolist(), longitudes.tolist(), strict=True)
+        nodes = [
+            f'  <node id="{id}" version="1" lat="{lat:.10f}" lon="{lon:.10f}">\n'
+            + _tags(local_x=f"{east:.3f}", local_y=f"{north:.3f}", ele=f"{up:.3f}")
+            + "  </node>\n"
+            for ((east, north, up), id), lat, lon in places
+        ]
+        return "".join([_PREAMBLE, *nodes, *self.ways, *self.relations, "</osm>\n"])
 
 
-def _tagged(element: ElementTree.Element, tags: dict[str, str]) -> ElementTree.Element:
-    for key, value in tags.items():
-        ElementTree.SubElement(element, "tag", k=key, v=value)
-    return element
+def _tags(**tags: str) -> str:
+    """Keys and values are this package's own words and numbers, so none needs escaping."""
+    return "".join(f'    <tag k="{key}" v="{value}"/>\n' for key, value in tags.items())

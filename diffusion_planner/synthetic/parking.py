@@ -33,7 +33,7 @@ Parking = dict[Link, list[ParkedCar]]
 def park_cars(links: list[Link], rng: Generator) -> Parking:
     """Fill the shoulders of `links`: some stay empty, others get a row."""
     parking: Parking = defaultdict(list)
-    occupied = rng.uniform(0.25, 0.55)
+    occupied = rng.uniform(0.3, 0.7)
     for link in links:
         if link.lane.shoulder and not link.is_gate and rng.random() < occupied:
             along = _CLEAR_OF_GATES if any(p.is_gate for p in link.predecessors) else 0.5
@@ -52,7 +52,8 @@ def park_cars(links: list[Link], rng: Generator) -> Parking:
 
 def _park(body: Body, link: Link, along: float, rng: Generator) -> ParkedCar | None:
     side = float(np.sign(link.lane.shoulder))
-    if (-side * link.curvature).max() > _SHARPEST_OUTSIDE:
+    leading_here = [link, *(p for p in link.predecessors if along < 15)]
+    if max((-side * way.curvature).max() for way in leading_here) > _SHARPEST_OUTSIDE:
         return None
     nearest = link.width / 2
     if link.lane.speed_limit < _FASTEST_NARROWED:

@@ -78,8 +78,8 @@ class Pavements:
         around = shapely.LineString(route[::10]).buffer(90)
         busy = rng.uniform(0.5, 1.5)
         walkers = [
-            *_strollers(self.footways, around, Label.PEDESTRIAN, busy / 700, duration, rng),
-            *_strollers(self.cycleways, around, Label.BICYCLE, busy / 1100, duration, rng),
+            *_strollers(self.footways, around, Label.PEDESTRIAN, busy / 600, duration, rng),
+            *_strollers(self.cycleways, around, Label.BICYCLE, busy / 1000, duration, rng),
         ]
         crosswalks = {}
         for index, strip in enumerate(self.network.graph.crosswalks):
@@ -150,7 +150,8 @@ def _strollers(
     walkers = []
     for ring in (ring for rings in ways for ring in rings if ring.intersects(around)):
         speed = rng.uniform(*(_CYCLING if label == Label.BICYCLE else _WALKING))
-        for start in rng.uniform(0, ring.length, rng.poisson(per_metre * ring.length)):
+        places = np.arange(0, ring.length - 5, 5.0)
+        for start in places[rng.random(len(places)) < 5 * per_metre]:
             path = _follow(ring, start, speed * duration + 5)
             walkers.append(Walker(draw_body(label, rng), path, speed))
     return walkers

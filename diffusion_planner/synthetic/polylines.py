@@ -31,12 +31,6 @@ def interpolate(at: ArrayLike, known: Array, rows: Array) -> Array:
     return np.stack([np.interp(at, known, column) for column in rows.T], -1)  # type: ignore[arg-type]
 
 
-def resample(points: Array, count: int) -> Array:
-    """`count` evenly spaced points, ends included."""
-    along = stations(points)
-    return interpolate(np.linspace(0, along[-1], count), along, points)
-
-
 def headings(points: Array) -> Array:
     """(N,) direction at each point, unwrapped."""
     dx, dy = np.gradient(points, axis=0).T

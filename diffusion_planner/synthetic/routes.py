@@ -12,22 +12,30 @@ from diffusion_planner.synthetic.network import Link
 from diffusion_planner.synthetic.parking import Parking
 from diffusion_planner.synthetic.polylines import Array, headings, interpolate, left_of
 
-_LATERAL_ACCELERATION = 1.6
+_LATERAL_ACCELERATION = 1.5
 _EASING_OFF = 1.0  # m/s² of braking for a bend or a lower limit
 _OF_LIMIT = 0.97
 _GIVE_WAY_SPEED = 3.0
 _SQUEEZE_SPEED = 8.0  # past a car that stands in the lane
 _CLEARANCE = 0.95  # wanted beside a parked car
 _LINE_MARGIN = 0.3  # kept to the far side of the lane
-_STRAIGHT_ODDS = 1.6  # against each turn
 
 
-def wander(start: Link, length: float, rng: Generator, fits: Callable[[Link], bool]) -> list[Link]:
-    """Random successors from `start` over `length` metres; fewer if none `fits`."""
+def wander(
+    start: Link,
+    length: float,
+    rng: Generator,
+    straight_odds: float,
+    fits: Callable[[Link], bool] = bool,
+) -> list[Link]:
+    """Random successors from `start` over `length` metres; fewer if none `fits`.
+
+    Going straight on is `straight_odds` times as likely as each turn.
+    """
     links = [start]
     while length > 0 and (choices := [link for link in links[-1].successors if fits(link)]):
         if len(choices) > 1:
-            odds = [_STRAIGHT_ODDS if link.lane.turn == "straight" else 1.0 for link in choices]
+            odds = [straight_odds if link.lane.turn == "straight" else 1.0 for link in choices]
             choices = [choices[np.argmin(rng.exponential(size=len(odds)) / odds)]]
         links.append(choices[0])
         length -= choices[0].length
@@ -78,12 +86,17 @@ class Route:
         """(M, 2): the line driven, at each metre. It rounds corners and skirts parked cars."""
         points = np.concatenate([link.points[:-1] for link in self.links])
         points = interpolate(self._metres, self._along, points)
-        padded = np.pad(points, ((6, 6), (0, 0)), "reflect", reflect_type="odd")
-        points = gaussian_filter1d(padded, 1.5, axis=0)[6:-6]
+        fast = gaussian_filter1d(np.interp(self.speeds, (5, 11), (0, 1)), 4.0)[:, None]
+        points = (1 - fast) * _rounded(points, 1.5) + fast * _rounded(points, 3.5)
         shifts = np.zeros(len(points))
         for metre, shift, _ in sorted(self._passes, key=lambda entry: abs(entry[1])):
             shifts[max(0, metre - 20) : metre + 12] = shift
         return points + gaussian_filter1d(shifts, 5.5)[:, None] * left_of(headings(points))
+
+
+def _rounded(points: Array, sigma: float) -> Array:
+    padded = np.pad(points, ((16, 16), (0, 0)), "reflect", reflect_type="odd")
+    return gaussian_filter1d(padded, sigma, axis=0)[16:-16]
 
 
 def _limit(speeds: Array, start: float, end: float, most: float) -> None:

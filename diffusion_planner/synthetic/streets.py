@@ -17,7 +17,7 @@ from diffusion_planner.synthetic.polylines import (
 )
 
 GRID = 6
-_CORNER = 8.5  # metres from where two kerbs would meet back to a junction's stop lines
+_CORNER = 9.0  # metres from where two kerbs would meet back to a junction's stop lines
 
 Node = tuple[int, int]
 
@@ -101,7 +101,7 @@ def plan_streets(rng: Generator) -> tuple[list[Road], list[list[Arm]]]:
 
 def _places(rng: Generator) -> Array:
     """(GRID, GRID, 2) node positions, somewhere in a 100 km square."""
-    x, y = rng.uniform(125, 215, (2, GRID)).cumsum(1)
+    x, y = rng.uniform(120, 190, (2, GRID)).cumsum(1)
     grid = np.stack(np.meshgrid(x, y, indexing="ij"), -1)
     phase, wavelength = rng.uniform(0, 2 * np.pi, 2), rng.uniform(700, 1100, 2)
     grid += rng.uniform(10, 35, 2) * np.sin(2 * np.pi * grid[..., ::-1] / wavelength + phase)
@@ -119,7 +119,7 @@ def _streets(rng: Generator) -> dict[tuple[Node, Node], Street]:
         for line in range(GRID):
             lanes = rim if line in (0, GRID - 1) else 2 if line == avenue else 1
             width = rng.uniform(3.2, 3.6 if lanes == 2 else 4.0)
-            limits = (40, 50, 50, 60) if lanes == 2 else (30, 30, 40, 40, 50)
+            limits = (40, 50, 50, 60) if lanes == 2 else (30, 30, 40, 40, 40, 50)
             for step in range(GRID - 1):
                 if step == 0 or rng.random() < 0.4:
                     limit = rng.choice(limits) / 3.6
@@ -132,7 +132,7 @@ def _streets(rng: Generator) -> dict[tuple[Node, Node], Street]:
 def _thin_out(streets: dict[tuple[Node, Node], Street], rng: Generator) -> None:
     """Remove some narrow inner streets, leaving T-junctions and bends but no dead end."""
     edges = list(streets)
-    for index in rng.permutation(len(edges))[: rng.integers(12, 24)]:
+    for index in rng.permutation(len(edges))[: rng.integers(10, 20)]:
         edge = edges[index]
         rest = [
             [street.lanes for other, street in streets.items() if node in other and other != edge]
@@ -179,7 +179,7 @@ def _road(start: Arm, end: Arm, rng: Generator) -> Road:
     along = stations(spine)
     t, length = along / along[-1], along[-1]
     if rng.random() < 0.55:
-        shape = np.sin(np.pi * t) ** 2 * (np.cos(np.pi * t) if rng.random() < 0.4 else 0.8)
+        shape = np.sin(np.pi * t) ** 3 * (np.cos(np.pi * t) if rng.random() < 0.4 else 0.7)
         sway = rng.uniform(-1, 1) * min(20.0, length**2 / 900)
         spine = spine + (sway * shape)[:, None] * left_of(heading)
         heading = np.unwrap(np.concatenate([heading[:1], headings(spine)[1:-1], heading[-1:]]))

@@ -24,6 +24,7 @@ from diffusion_planner.synthetic.streets import Arm, Road, plan_streets
 _LANE_LENGTH = 32.0
 _CLEAR_OF_JUNCTION = 50.0  # metres between a junction and a mid-block crosswalk
 _CROSSWALK = (1.8, 5.0)  # metres past the stop line
+_LEAD = 1.5  # metres that run straight at each end of a turn
 
 
 def generate_town(rng: Generator) -> LaneGraph:
@@ -87,7 +88,7 @@ class _Builder:
         kerbs = [_kerb(a, b) for a, b in zip(arms, arms[1:] + arms[:1], strict=True)]
         outline = np.concatenate(kerbs)
         wide = any(arm.street.lanes > 1 for arm in arms)
-        signalled = self.rng.random() < 0.2 + 0.3 * wide + 0.25 * (len(arms) == 4)
+        signalled = self.rng.random() < 0.18 + 0.25 * wide + 0.25 * (len(arms) == 4)
         main = _main_street(arms)
         lights = {arm: next(self.ids) for arm in arms if signalled}
         lanes: tuple[int, ...] = ()
@@ -153,19 +154,23 @@ def _main_street(arms: list[Arm]) -> tuple[Arm, Arm]:
 def _turn_bounds(entry: Arm, to: Arm, from_index: int, to_index: int) -> tuple[Bound, Bound]:
     """The left and right bounds of a lane through a junction."""
     widths = entry.street.lane_width, to.street.lane_width
-    start, end = (
-        entry.point(-(from_index + 0.5) * widths[0]),
-        to.point((to_index + 0.5) * widths[1]),
-    )
-    centre, heading = join(start, entry.heading + np.pi, end, to.heading, 1.0)
+    offsets = -(from_index + 0.5) * widths[0], (to_index + 0.5) * widths[1]
+    centre, heading = _through(entry, to, *offsets)
     half = np.linspace(*widths, len(centre))[:, None] / 2 * left_of(heading)
     return Bound(centre + half), Bound(centre - half)
 
 
 def _kerb(arm: Arm, following: Arm) -> Array:
     """The road's edge from one arm to the next one anticlockwise."""
-    start, end = arm.point(arm.street.half_width), following.point(-following.street.half_width)
-    return join(start, arm.heading + np.pi, end, following.heading, 1.0)[0]
+    return _through(arm, following, arm.street.half_width, -following.street.half_width)[0]
+
+
+def _through(entry: Arm, to: Arm, from_offset: float, to_offset: float) -> tuple[Array, Array]:
+    """Points and headings from one mouth to another: straight, then round, then straight."""
+    start, end = entry.point(from_offset, -_LEAD), to.point(to_offset, -_LEAD)
+    points, heading = join(start, entry.heading + np.pi, end, to.heading, 1.25)
+    points = np.vstack([entry.point(from_offset), points, to.point(to_offset)])
+    return points, np.pad(heading, 1, "edge")
 
 
 def _across(arm: Arm, depth: float, outline: Array) -> Array:

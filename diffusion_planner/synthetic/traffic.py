@@ -14,12 +14,13 @@ from diffusion_planner.synthetic.polylines import Array
 from diffusion_planner.synthetic.routes import Route, wander
 from diffusion_planner.synthetic.vehicles import TICK, Style, Vehicle
 
-_APPEAR = (115.0, 165.0)  # metres from the ego
-_VANISH = 175.0
-_SPACING = (70.0, 170.0)  # metres of lane per vehicle, drawn once per drive
+_APPEAR = (120.0, 170.0)  # metres from the ego
+_VANISH = 180.0
+_SPACING = (65.0, 170.0)  # metres of lane per vehicle, drawn once per drive
 _ELBOW_ROOM = 30.0  # around a new vehicle
 _TRIP, _SHORTEST_TRIP = 900.0, 300.0
-_SHARES = {Label.CAR: 0.74, Label.TRUCK: 0.13, Label.BUS: 0.07, Label.BICYCLE: 0.06}
+_STRAIGHT_ODDS = 2.0
+_SHARES = {Label.CAR: 0.72, Label.TRUCK: 0.15, Label.BUS: 0.07, Label.BICYCLE: 0.06}
 _HEAVY_CURVATURE = 1 / 13
 _CYCLING_LIMIT = 12.0  # m/s: cyclists keep off faster roads
 
@@ -30,13 +31,8 @@ class Traffic:
     def __init__(
         self, network: Network, parking: Parking, gates: Gates, ego: Vehicle, rng: Generator
     ) -> None:
-        self.network, self.parking, self.gates, self.ego, self.rng = (
-            network,
-            parking,
-            gates,
-            ego,
-            rng,
-        )
+        self.network, self.parking, self.gates = network, parking, gates
+        self.ego, self.rng = ego, rng
         self.tick = 0
         self.present = [ego]
         self.others: list[Vehicle] = []  # all that have appeared so far
@@ -112,7 +108,7 @@ class Traffic:
     def _trip(self, start: Link) -> Route | None:
         label = list(_SHARES)[self.rng.choice(len(_SHARES), p=list(_SHARES.values()))]
         body = draw_body(label, self.rng)
-        links = wander(start, _TRIP, self.rng, lambda link: self._fits(body, link))
+        links = wander(start, _TRIP, self.rng, _STRAIGHT_ODDS, lambda link: self._fits(body, link))
         if self._fits(body, start) and sum(link.length for link in links) > _SHORTEST_TRIP:
             return Route(links, body, self.parking)
         return None

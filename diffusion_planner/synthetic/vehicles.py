@@ -16,7 +16,7 @@ _HEADWAY = 1.5  # seconds
 _RESPONSE = 0.45  # seconds in which a driver means to reach the safe speed
 _PREVIEW = 1.3  # seconds ahead at which the route's speed is read
 _QUEUE_GAP = 2.5
-_LINE_GAP = 1.0
+_LINE_GAP = 1.5
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Style:
     acceleration: float = 1.4
     pace: float = 1.0  # share of the route's speed
     top_speed: float = math.inf
+    courteous: bool = True  # lets in those who have waited
 
 
 class Vehicle:
