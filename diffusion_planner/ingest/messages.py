@@ -91,8 +91,6 @@ def typestore(light_predictions: bool = True) -> Typestore:
     if not light_predictions:
         definitions["autoware_perception_msgs/msg/TrafficLightGroup"] = _GROUP
     store = get_typestore(Stores.ROS2_HUMBLE)
-    types = {}
-    for name, fields in definitions.items():
-        types |= get_types_from_msg("\n".join(fields), name)
-    store.register(types)
+    parsed = [get_types_from_msg("\n".join(fields), name) for name, fields in definitions.items()]
+    store.register({name: layout for each in parsed for name, layout in each.items()})
     return store

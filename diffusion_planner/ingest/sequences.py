@@ -12,7 +12,7 @@ from diffusion_planner.core.errors import InputError
 from diffusion_planner.geometry.poses import forward_axis, heading_of
 from diffusion_planner.ingest.options import ConvertOptions, TopicOptions
 from diffusion_planner.ingest.recording import Recording, Sequence
-from diffusion_planner.ingest.routes import check_on_map, infer_route
+from diffusion_planner.ingest.routes import check_on_map, infer_route, route_places
 from diffusion_planner.ingest.streams import Route, Streams
 from diffusion_planner.ingest.ticks import HELD, MAX_VALUE, SECOND, Sampler, Times, is_sane
 from diffusion_planner.ingest.topics import Role
@@ -110,10 +110,12 @@ def _sequence(
     odometry, ego_stamp = sampler.odometry(ticks, options.interpolation)
     if route:
         lanes, goal = _recorded_route(road_map, route)
+        places = lanes[:0]  # as in the node, the nearest lane of a recorded route comes first
     else:
         poses = odometry.at(ego_stamp)
         heading = heading_of(forward_axis(poses.orientation))
         lanes, goal = infer_route(road_map, poses.position, heading)
+        places = route_places(road_map, lanes, poses.position)
     drive = Drive(
         timestamp=torch.from_numpy(ticks),
         ego_stamp=ego_stamp,
@@ -125,6 +127,7 @@ def _sequence(
         lights=sampler.lights(ticks),
         route=lanes,
         goal=goal,
+        route_place=places,
     )
     return Sequence(drive, sampler.stale(ticks))
 
