@@ -24,7 +24,7 @@ def aligned(left: Array, right: Array) -> tuple[slice, slice]:
 
 def centreline(left: Array, right: Array) -> Array:
     """The (M, 3) centreline between aligned (N, 3) bounds."""
-    lanelet = _lanelet2().core.Lanelet(0, _line_string(left), _line_string(right))
+    lanelet = _lanelet2().core.Lanelet(0, *_line_strings(left, right))
     return np.array([(point.x, point.y, point.z) for point in lanelet.centerline])
 
 
@@ -32,13 +32,15 @@ def _side(line: Array, other: Array) -> float:
     """How far to the left of `line` the middle of `other` lies."""
     core, geometry = _lanelet2().core, _lanelet2().geometry
     x, y, _ = other[len(other) // 2] if len(other) > 2 else (other[0] + other[-1]) / 2
-    plane = geometry.to2D(_line_string(line))
+    plane = geometry.to2D(*_line_strings(line))
     return geometry.toArcCoordinates(plane, core.BasicPoint2d(x, y)).distance
 
 
-def _line_string(points: Array) -> Any:
+def _line_strings(*lines: Array) -> list[Any]:
+    """Lines that meet must share the point: the centreline of a tapering lanelet depends on it."""
     core = _lanelet2().core
-    return core.LineString3d(0, [core.Point3d(core.getId(), *point) for point in points.tolist()])
+    point = cache(lambda x, y, z: core.Point3d(core.getId(), x, y, z))
+    return [core.LineString3d(0, [point(*each) for each in line.tolist()]) for line in lines]
 
 
 @cache

@@ -86,19 +86,19 @@ def _coordinates(osm: Osm, projector: Projector | None) -> Array:
 
     def require(valid: np.ndarray, what: str) -> None:
         if not valid.all():
-            node = next((node for node, row in osm.rows.items() if not valid[row]), "")
+            node = next((node for node, row in osm.rows.items() if not valid[row].all()), "")
             raise _BadMap(f"node {node} {what}")
 
     height = np.nan_to_num(osm.column("ele"), posinf=np.inf, neginf=np.inf)
     if projector is None:
         plane = np.stack([osm.column("local_x"), osm.column("local_y")], -1)
-        require(~np.isnan(plane).any(-1), "lacks local_x or local_y, which a Local map needs")
+        require(~np.isnan(plane), "lacks local_x or local_y, which a Local map needs")
     else:
         lat, lon = osm.column("lat"), osm.column("lon")
         require((abs(lat) <= 90) & (abs(lon) <= 180), "has no valid lat and lon to project")
         plane = projector(lat, lon, height)
     points = np.column_stack([plane, height])
-    require(np.isfinite(points).all(-1), "has no finite position in the map's projection")
+    require(np.isfinite(points), "has no finite position in the map's projection")
     return points
 
 

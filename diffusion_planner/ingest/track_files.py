@@ -86,13 +86,15 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str], bool]]:
         raise InputError(f"{path}: {error.strerror}") from error
     start, delimiter, header = _header(path, lines)
     columns = {name: header.index(name) for name in (*REQUIRED, *OPTIONAL) if name in header}
+    needed = max(columns[name] for name in REQUIRED) + 1
     decimal_comma = delimiter == ";" and any(re.search(r"\d,\d", each) for each in lines[start:])
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             if not "".join(row).strip():
                 continue
-            if len(row) <= max(columns[name] for name in REQUIRED) or any(row[len(header) :]):
+            cut_off = len(row) < len(header) and start + reader.line_num == len(lines)
+            if cut_off or len(row) < needed or any(row[len(header) :]):
                 raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
             cells = {name: row[at].strip() for name, at in columns.items() if at < len(row)}
             if cells["track_id"].lower() == "track_id":
@@ -147,7 +149,7 @@ def _number(name: str, text: str, decimal_comma: bool) -> float:
 
 
 def _track(name: str, rows: list[_Row]) -> RawTrack:
-    columns = _Row(*map(np.array, zip(*sorted(rows), strict=True)))._asdict()
+    columns = dict(zip(_Row._fields, map(np.array, zip(*sorted(rows), strict=True)), strict=True))
     kind = AgentKind(Counter(columns["kind"].tolist()).most_common(1)[0][0])
     length, width = (
         float(np.median(given[given > 0])) if (given > 0).any() else default

@@ -19,7 +19,7 @@ from diffusion_planner.scene.layout import DT, TICK_NS, AgentKind
 WHEELBASE_SHARE = 0.6  # of a vehicle's length
 MAX_GAP_NS = 500_000_000  # between rows of one run
 MAX_SPEED = 70.0  # m/s; a faster step is a tracker's mix-up, and ends a run
-SLACK = 0.5  # metres of backward or sideways jitter that do not move a vehicle
+SLACK = 1.0  # metres of backward or sideways jitter that do not move a vehicle
 MAX_REVERSING = 5.0  # metres; a vehicle that goes on backwards was facing the other way
 WALKING_SPEED = 0.3  # m/s below which a pedestrian or cyclist keeps its heading
 
@@ -117,7 +117,7 @@ def _headings_hold(vehicles: list[Run]) -> bool:
     verdicts = []
     for run in vehicles:
         travel = run.position[_RECENT:] - run.position[:-_RECENT]
-        moving = np.linalg.norm(travel, axis=1) > 2 * SLACK
+        moving = np.linalg.norm(travel, axis=1) > SLACK
         if moving.any():
             error = np.arctan2(travel[:, 1], travel[:, 0]) - run.heading[_RECENT:]
             along = np.mean(np.cos(error[moving]) > math.cos(_FORWARD / 2)) > 0.9
