@@ -1,4 +1,4 @@
-"""Options of the `list` and `split` commands."""
+"""Options of the `list` and `split` commands, and of packing a list."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,3 +35,13 @@ class SplitOptions(Options):
     valid_fraction: float = option(0.1, help="share of the scenes to hold out", gt=0, lt=1)
     seed: int = option(0, help="decides which recordings are held out")
     out: Path | None = option(None, help="folder for the two lists (default: beside the list)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreOptions(Options):
+    """How lists are packed before their first use."""
+
+    store_dir: Path | None = option(
+        None, help="where packed lists are cached (default: ~/.cache/diffusion-planner/stores)"
+    )
+    num_workers: int = option(8, help="processes that pack a list; 0 packs in this one", ge=0)

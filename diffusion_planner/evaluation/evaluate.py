@@ -1,0 +1,129 @@
+"""`evaluate`: open-loop errors on a list of scenes, beside those of constant velocity."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+from tqdm import tqdm
+
+from diffusion_planner.core.devices import choose_device
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import write_json
+from diffusion_planner.evaluation import metrics
+from diffusion_planner.evaluation.options import EvaluateOptions
+from diffusion_planner.evaluation.planners import constant_velocity, load_planner
+from diffusion_planner.model.agents import future_times
+from diffusion_planner.render.figures import line_chart
+from diffusion_planner.render.report import Gallery, Section, Table, Text, write_report
+from diffusion_planner.render.scene import scene_figure
+from diffusion_planner.scene.lists import read_path_list
+from diffusion_planner.scene.pack import pack
+from diffusion_planner.scene.plan import Planner
+from diffusion_planner.scene.store import SceneStore
+
+FORMAT_VERSION = 1
+_NEAR_COPY_TICKS = 50
+_LABELS = {
+    "ade": "ADE: mean distance over 8 s (m)",
+    "fde": "FDE: distance at 8 s (m)",
+    "longitudinal": "Mean error along the path (m)",
+    "lateral": "Mean error across the path (m)",
+    "neighbor_ade": "ADE of the other road users (m)",
+    "turn_indicator_accuracy": "Turn indicator: share right",
+    "turn_indicator_change_accuracy": "Turn indicator: share right where it changes",
+}
+
+Errors = Mapping[str, Tensor]
+
+
+def evaluate(options: EvaluateOptions) -> str:
+    """Write both reports and return the headline."""
+    device = choose_device(options.device)
+    planner = load_planner(options.planner, device)
+    listed = read_path_list(options.valid_set_list)
+    store = pack(options.valid_set_list, listed, options.store)
+    paths = [listed[entry] for entry in store.entry]
+    errors, baseline = (_measure(each, store, device) for each in (planner, constant_velocity))
+    if broken := (~errors["ade"].isfinite()).nonzero().flatten().tolist():
+        raise InputError(f"{options.planner}: its plan for {paths[broken[0]]} is not finite")
+
+    own, reference = ({k: metrics.means(each)[k] for k in _LABELS} for each in (errors, baseline))
+    worst = _worst(errors["ade"], paths, options.worst)
+    sections: list[Section] = [
+        Text(f"{options.planner} on {options.valid_set_list}: {store}, one plan each."),
+        Table(
+            "Errors",
+            ["", "This planner", "Constant velocity"],
+            [[label, own[key], reference[key]] for key, label in _LABELS.items()],
+        ),
+        Gallery("Error along the plan", [("Mean over the scenes", _curves(errors, baseline))]),
+    ]
+    if worst:
+        pictures = [_picture(planner, store, index, paths[index], device) for index in worst]
+        sections.append(Gallery("The worst scenes, one for each stretch of a drive", pictures))
+    write_report(options.out / "report.html", "Open-loop evaluation", sections)
+    write_json(
+        options.out / "report.json",
+        own
+        | {
+            "constant_velocity": reference,
+            "planner": options.planner,
+            "valid_set_list": options.valid_set_list.absolute(),
+            "scenes": len(store),
+            "skipped": store.skipped,
+            "worst": [{"path": paths[i], "ade": errors["ade"][i].item()} for i in worst],
+            "version": FORMAT_VERSION,
+        },
+    )
+    return (
+        f"{store}: ADE {own['ade']:.3f} m, FDE {own['fde']:.3f} m "
+        f"(constant velocity: {reference['ade']:.3f} m, {reference['fde']:.3f} m)\n"
+        f"Report: {options.out / 'report.html'}"
+    )
+
+
+def _measure(planner: Planner, store: SceneStore, device: torch.device) -> Errors:
+    batches = metrics.measure_store(planner, store, np.arange(len(store)), device)
+    total = -(-len(store) // metrics.BATCH_SIZE[device.type])
+    return metrics.joined(tqdm(batches, "Planning", total, leave=False, disable=None, delay=1))
+
+
+def _worst(ade: Tensor, paths: Sequence[Path], count: int) -> list[int]:
+    """The highest errors, passing over near copies: scenes within 5 s of a worse one."""
+    chosen: list[int] = []
+    for index in ade.argsort(descending=True, stable=True).tolist():
+        if len(chosen) == count:
+            break
+        if not any(_same_moment(paths[index], paths[other]) for other in chosen):
+            chosen.append(index)
+    return chosen
+
+
+def _same_moment(a: Path, b: Path) -> bool:
+    (drive_a, _, tick_a), (drive_b, _, tick_b) = (path.stem.rpartition("_") for path in (a, b))
+    same_drive = a.parent == b.parent and drive_a == drive_b and drive_a[-8:].isdecimal()
+    return (
+        same_drive
+        and (tick_a + tick_b).isdecimal()
+        and abs(int(tick_a) - int(tick_b)) <= _NEAR_COPY_TICKS
+    )
+
+
+def _curves(errors: Errors, baseline: Errors) -> Figure:
+    times = future_times(torch.device("cpu")).tolist()
+    named = {"this planner": errors, "constant velocity": baseline}
+    series = {name: (times, each["distance"].mean(0).tolist()) for name, each in named.items()}
+    return line_chart(series, "seconds ahead", "distance from the recording (m)")
+
+
+def _picture(
+    planner: Planner, store: SceneStore, index: int, path: Path, device: torch.device
+) -> tuple[str, Figure]:
+    scene = store.batch(np.array([index])).to(device)
+    plan = planner(scene)
+    errors = metrics.measure(plan, scene)
+    title = f"ADE {errors['ade'].item():.2f} m, FDE {errors['fde'].item():.2f} m"
+    return str(path), scene_figure(scene[0], plan.ego[0], title)

@@ -1,0 +1,36 @@
+"""The options of `evaluate` and `show`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from diffusion_planner.core.options import Options, option
+from diffusion_planner.scene.options import StoreOptions
+
+_PLANNER = "a checkpoint, a run folder, or constant_velocity"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(Options):
+    """Measure how far a planner's plans lie from the recordings.
+
+    Writes report.json, and report.html with the worst scenes drawn.
+    """
+
+    planner: str = option(help=_PLANNER)
+    valid_set_list: Path = option(help="path list, or folder, of the scenes")
+    out: Path = option(help="folder for the reports")
+    worst: int = option(8, help="how many of the worst scenes to draw", ge=0, le=200)
+    device: str = option("auto", help="auto, cpu, cuda or cuda:N")
+    store: StoreOptions = field(default_factory=StoreOptions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowOptions(Options):
+    """Draw a scene, with or without a plan."""
+
+    scene: Path = option(help="an npz scene", positional=True)
+    planner: str | None = option(None, help=_PLANNER)
+    out: Path | None = option(
+        None,
+        help="the picture to write: png, svg, pdf... (default: the scene's name, as a png here)",
+    )

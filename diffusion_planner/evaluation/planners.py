@@ -1,0 +1,48 @@
+"""The planners that a `--planner` flag can name."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.records import masked
+from diffusion_planner.model.agents import future_times
+from diffusion_planner.model.checkpoint import load_network
+from diffusion_planner.model.network import NetworkPlanner
+from diffusion_planner.scene.plan import KEEP_INDICATOR, Plan, Planner
+from diffusion_planner.scene.scene import Scene
+
+
+def constant_velocity(scene: Scene) -> Plan:
+    """Everyone keeps their velocity and heading, and the indicator stays as it is."""
+    time = future_times(scene.goal.device)[:, None]
+
+    def coast(pose: Tensor, velocity: Tensor) -> Tensor:
+        return pose[..., None, :] + time * pad(velocity, (0, 1))[..., None, :]
+
+    others = scene.neighbors
+    keep = torch.full_like(scene.ego.turn_indicators[:, 0], KEEP_INDICATOR)
+    return Plan(
+        ego=coast(scene.ego.past[:, -1], scene.ego.velocity),
+        neighbors=masked(coast(others.past[:, :, -1], others.velocity[:, :, -1]), others.valid),
+        turn_indicator_logits=one_hot(keep, KEEP_INDICATOR + 1).float(),
+    )
+
+
+BUILT_IN: dict[str, Planner] = {"constant_velocity": constant_velocity}
+
+
+def load_planner(name: str, device: torch.device) -> Planner:
+    """A built-in planner, a checkpoint, or the best model in a run folder or a model folder."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    path = Path(name).expanduser()
+    for file in (path, path / "best_model.pth", path / "best_model" / "best_model.pth"):
+        if file.is_file():
+            return NetworkPlanner(load_network(file).to(device))
+    raise InputError(
+        f"{name}: no such planner; give a checkpoint, a folder with a best_model.pth, "
+        f"or {' or '.join(BUILT_IN)}"
+    )

@@ -1,0 +1,26 @@
+"""`show`: a picture of one scene."""
+
+from pathlib import Path
+
+import torch
+
+from diffusion_planner.evaluation.metrics import measure
+from diffusion_planner.evaluation.options import ShowOptions
+from diffusion_planner.evaluation.planners import load_planner
+from diffusion_planner.render.figures import save_figure
+from diffusion_planner.render.scene import scene_figure
+from diffusion_planner.scene.npz import load_scene
+
+
+def show(options: ShowOptions) -> str:
+    """Draw the scene and say where the picture is."""
+    scene, title, poses = load_scene(options.scene), options.scene.name, None
+    if options.planner:
+        plan = load_planner(options.planner, torch.device("cpu"))(scene[None])
+        poses = plan.ego[0]
+        if scene.ego.has_target:
+            errors = measure(plan, scene[None])
+            title += f"    ADE {errors['ade'].item():.2f} m, FDE {errors['fde'].item():.2f} m"
+    out = options.out or Path(f"{options.scene.stem}.png")
+    save_figure(out, scene_figure(scene, poses, title))
+    return f"Picture: {out}"

@@ -1,0 +1,73 @@
+"""Checkpoints: `.pth` files of tensors and plain values, which hold their own configuration."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import atomic, check_version
+from diffusion_planner.model.network import Network
+from diffusion_planner.model.options import ModelOptions
+
+FORMAT = "diffusion-planner checkpoint"
+FORMAT_VERSION = 1
+
+Checkpoint = dict[str, Any]
+
+
+def describe(network: Network, average: Network | None) -> Checkpoint:
+    """The part of a checkpoint that planning needs. `average` holds the EMA weights."""
+    return {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "model_options": network.options.resolved().flat(),
+        "normalization": network.normalization,
+        "model": network.state_dict(),
+        "ema_state_dict": average.state_dict() if average else None,
+    }
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    """Write a checkpoint atomically."""
+    with atomic(path) as partial, partial.open("wb") as file:
+        torch.save(checkpoint, file)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint without running any code from it."""
+    foreign = (
+        f"{path}: not a checkpoint of this program. The weights of tier4/Diffusion-Planner belong "
+        "to another network and cannot be loaded; train a new model on the same scenes"
+    )
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():  # torch would load flipped bits without a word
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path}: truncated, damaged or not a checkpoint ({error})") from error
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        raise InputError(foreign) from error
+    if not isinstance(checkpoint, dict) or checkpoint.get("format") != FORMAT:
+        raise InputError(foreign)
+    check_version(path, checkpoint["version"], FORMAT_VERSION)
+    return checkpoint
+
+
+def planning_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    """The averaged weights, if the run kept them."""
+    return checkpoint["ema_state_dict"] or checkpoint["model"]
+
+
+def load_network(path: Path) -> Network:
+    """The network of a checkpoint, on the CPU."""
+    checkpoint = load_checkpoint(path)
+    options = ModelOptions.from_flat(checkpoint["model_options"])
+    network = Network(options, checkpoint["normalization"])
+    network.load_state_dict(planning_weights(checkpoint))
+    return network

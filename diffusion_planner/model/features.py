@@ -1,0 +1,160 @@
+"""Each element of a scene as one row of numbers near unit size.
+
+Motion is given as differences and shapes relative to their own middle, all in float32, so what
+reaches the trunk survives rounding to bf16. Nothing here reads a future, `ego_current_state` or
+the last turn-indicator report: the Autoware node's graphs do not get the first two, and the third
+is a label.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from diffusion_planner.core.records import masked
+from diffusion_planner.geometry.poses import direction, poses_in_frame, rotate
+from diffusion_planner.model.route import STATIONS, RouteAhead, station_distances
+from diffusion_planner.scene import layout
+from diffusion_planner.scene.layout import DT, AgentKind, BoundType, Indicator, Light, LineKind
+from diffusion_planner.scene.scene import Lanes, Lines, Neighbors, Polygons, Scene, StaticObjects
+
+_STRIDE = 3  # steps between the history samples read
+_SPEED_STEPS = 4  # steps of history that give the present speed
+
+_PLACE, _REACH = 6, 4
+CUES = 1 + 2 + 5 * STATIONS + _REACH + 1
+_LANE = _PLACE + 6 * layout.LANE_POINTS + 2 * len(BoundType) + len(Light) + 2
+WIDTHS = {
+    "ego": CUES + 3 * 10 + 1 + 3 * 10 + 3 + 5,
+    "neighbors": _PLACE + 2 + 7 * 11 + 2 + len(AgentKind) + _REACH + 6,
+    "static_objects": _PLACE + 2 + 2 + layout.STATIC_KINDS,
+    "lanes": _LANE,
+    "route": _LANE + 2 * _REACH,
+    "polygons": _PLACE + 2 * layout.POLYGON_POINTS,
+    "lines": _PLACE + 2 * layout.LINE_POINTS + len(LineKind) + 2 * _PLACE,
+}
+
+
+def ego_speed(past: Tensor) -> Tensor:
+    """(B,) forward speed now: the slope of a parabola fitted to the end of (B, 31, 3) poses."""
+    age = torch.arange(-_SPEED_STEPS, 0, device=past.device) * DT
+    travelled = past[:, -1 - _SPEED_STEPS : -1, 0] - past[:, -1:, 0]
+    second, third, fourth = ((age**power).sum() for power in (2, 3, 4))
+    return (travelled * (fourth * age - third * age**2)).sum(-1) / (second * fourth - third**2)
+
+
+def cues(speed: Tensor, route: Lanes, ahead: RouteAhead) -> Tensor:
+    """(B, `CUES`): the ego's speed and the road ahead, which also bypass the trunk."""
+    distance = station_distances(speed.device)
+    lit = route.valid & ((route.light == Light.RED) | (route.light == Light.AMBER))
+    to_light = ahead.lane_start.masked_fill(~lit | (ahead.lane_start < 0), torch.inf)
+    to_light = torch.nn.functional.pad(to_light, (0, 1), value=torch.inf).amin(-1)
+    return _row(
+        speed / 5,
+        ahead.pose[:, 0, 1].clamp(-4, 4),
+        (5 * ahead.pose[:, 0, 2]).clamp(-4, 4),
+        ahead.pose[..., 2],
+        (ahead.pose[..., 2].diff(dim=-1, prepend=ahead.pose[:, :1, 2]).abs() * 3).tanh(),
+        masked(ahead.speed_limit - speed[:, None], ahead.valid & (ahead.speed_limit > 0)) / 5,
+        ahead.valid & ((ahead.light == Light.RED) | (ahead.light == Light.AMBER)),
+        ~ahead.valid & (distance > 0),
+        1 - _reach(to_light),
+        (speed.square() / (2 * (to_light - 4).clamp(min=0.5))).tanh(),  # braking to stop there
+    )
+
+
+def ego(scene: Scene, cues: Tensor, speed: Tensor, history: Tensor, indicators: bool) -> Tensor:
+    """One row a scene. Where (B,) `history` is False it tells the speed but not how it changed."""
+    steps = scene.ego.past[:, ::_STRIDE].diff(dim=1) / (_STRIDE * DT)
+    motion = _row((steps[..., 0] - speed[:, None]) / 2, steps[..., 1] / 2, 5 * steps[..., 2].tanh())
+    reports = scene.ego.turn_indicators[:, _STRIDE - 1 : -1 : _STRIDE]
+    goal_distance = scene.goal[:, :2].norm(dim=-1, keepdim=True)
+    return _row(
+        cues,
+        masked(motion, history),
+        history,
+        one_hot(reports, len(Indicator))[..., 1:] * indicators,
+        scene.ego.shape / 5,
+        scene.goal[:, :2] / (goal_distance + 20),
+        direction(scene.goal[:, 2]),
+        (goal_distance / 30).tanh(),
+    )
+
+
+def neighbors(rows: Neighbors, on_route: Tensor, ego_speed: Tensor) -> Tensor:
+    """Rows for T neighbours, given their (T, 3) `RouteAhead.locate` and their (T,) ego's speed."""
+    now, velocity = rows.past[:, -1], rows.velocity[:, -1]
+    own = poses_in_frame(rows.past[:, ::_STRIDE], now[:, None])
+    own_velocity = rotate(rows.velocity[:, ::_STRIDE], -now[:, None, 2])
+    history = [own[..., :2] / 10, direction(own[..., 2]), own_velocity / 5]
+    history.append(torch.ones_like(own[..., :1]))
+    along, offset, turn = on_route.unbind(-1)
+    in_the_way = torch.exp(-((offset / 2) ** 4)) * (along > 0)
+    closing = ego_speed - velocity.norm(dim=-1) * turn.cos()
+    return _row(
+        _place(now[:, :2]),
+        direction(now[:, 2]),
+        masked(torch.cat(history, -1), rows.past_valid[:, ::_STRIDE]),
+        rows.size[:, -1] / 3,
+        one_hot(rows.kind[:, -1], len(AgentKind)),
+        _reach(along),
+        (offset / 3).tanh(),
+        direction(turn),
+        closing / 5,
+        2 * in_the_way,
+        2 * in_the_way * torch.exp(-along.abs() / 30),
+    )
+
+
+def static_objects(rows: StaticObjects) -> Tensor:
+    """Rows for T static objects."""
+    kind = one_hot(rows.kind, layout.STATIC_KINDS)
+    return _row(_place(rows.pose[:, :2]), direction(rows.pose[:, 2]), rows.size / 3, kind)
+
+
+def lanes(rows: Lanes) -> Tensor:
+    """Rows for T lanes."""
+    return _row(
+        _outline(rows.center),
+        (rows.left - rows.center) / 4,
+        (rows.right - rows.center) / 4,
+        one_hot(rows.left_type, len(BoundType)),
+        one_hot(rows.right_type, len(BoundType)),
+        one_hot(rows.light, len(Light)),
+        rows.speed_limit / 10,
+        rows.speed_limit > 0,
+    )
+
+
+def route(rows: Lanes, start: Tensor, end: Tensor) -> Tensor:
+    """Rows for T route lanes that span (T,) distances along the route."""
+    return _row(lanes(rows), _reach(start), _reach(end))
+
+
+def polygons(rows: Polygons) -> Tensor:
+    """Rows for T intersection areas."""
+    return _outline(rows.points)
+
+
+def lines(rows: Lines) -> Tensor:
+    """Rows for T stop lines and borders."""
+    ends = _place(rows.points[:, 0]), _place(rows.points[:, -1])
+    return _row(_outline(rows.points), one_hot(rows.kind, len(LineKind)), *ends)
+
+
+def _row(*parts: Tensor) -> Tensor:
+    return torch.cat([part.unsqueeze(-1).flatten(1).float() for part in parts], -1)
+
+
+def _place(points: Tensor) -> Tensor:
+    """(T, 2) points at three scales, so that near ones are told apart finely."""
+    return _row((points / 100).clamp(-3, 3), (points / 20).tanh(), (points / 4).tanh())
+
+
+def _reach(distance: Tensor) -> Tensor:
+    """(T,) distances at four scales."""
+    return torch.stack([(distance / scale).tanh() for scale in (4, 12, 35, 100)], -1)
+
+
+def _outline(points: Tensor) -> Tensor:
+    middle = points.mean(1)
+    return _row(_place(middle), (points - middle[:, None]) / 20)

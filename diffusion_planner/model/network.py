@@ -1,0 +1,70 @@
+"""The whole network, and the planner that samples from it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from diffusion_planner.geometry.poses import wrap_angle
+from diffusion_planner.model.denoiser import Context, Denoiser
+from diffusion_planner.model.encoder import Encoder
+from diffusion_planner.model.layers import in_float32, mlp, trunk_precision
+from diffusion_planner.model.normalization import Normalization
+from diffusion_planner.model.options import ModelOptions
+from diffusion_planner.model.schedule import END_TIME, SOLVER_STEPS, solve
+from diffusion_planner.scene.layout import FUTURE
+from diffusion_planner.scene.plan import KEEP_INDICATOR, Plan
+from diffusion_planner.scene.scene import Scene
+
+_INDICATOR_STRIDE = 10  # steps between the waypoints that the indicator head reads
+
+
+class Network(nn.Module):
+    """Three parts, one for each graph of the Autoware node."""
+
+    def __init__(self, options: ModelOptions, normalization: Normalization) -> None:
+        super().__init__()
+        width = options.trunk.hidden_dim
+        self.options, self.normalization = options, normalization
+        self.encoder = Encoder(options)
+        self.denoiser = Denoiser(options, normalization)
+        waypoints = 4 * FUTURE // _INDICATOR_STRIDE
+        self.indicator_head = mlp(width + waypoints, width, KEEP_INDICATOR + 1)
+
+    @in_float32
+    def turn_indicator_logits(self, clean: Tensor, context: Context) -> Tensor:
+        """(B, 5) logits, given the (A, 80, 4) clean sample."""
+        egos = context.agents.egos
+        waypoints = clean[:egos, _INDICATOR_STRIDE - 1 :: _INDICATOR_STRIDE].flatten(1)
+        return self.indicator_head(torch.cat([context.encoding.tokens[:egos], waypoints], -1))
+
+    def plan(self, scene: Scene, steps: int = SOLVER_STEPS) -> Plan:
+        """One plan a scene, solved from zero noise as the node does by default."""
+        denoiser = self.denoiser
+        context = denoiser.context(self.encoder(scene), scene.neighbors)
+        agents = context.agents
+
+        def poses_at(sample: Tensor, time: float) -> Tensor:
+            return denoiser(sample, sample.new_full((agents.egos,), time), context)
+
+        def clean_at(sample: Tensor, time: float) -> Tensor:
+            return denoiser.normalizer(poses_at(sample, time), agents)
+
+        noise = agents.pose.new_zeros(len(agents.pose), FUTURE, 4)
+        poses = poses_at(solve(clean_at, noise, denoiser.schedule, steps), END_TIME)
+        poses[..., 2] = wrap_angle(poses[..., 2])
+        neighbors = torch.zeros_like(scene.neighbors.future)
+        neighbors[scene.neighbors.valid] = poses[agents.egos :]
+        logits = self.turn_indicator_logits(denoiser.normalizer(poses, agents), context)
+        return Plan(poses[: agents.egos], neighbors, logits)
+
+
+@dataclass(frozen=True)
+class NetworkPlanner:
+    """A network as a `Planner`, for scenes on the network's device."""
+
+    network: Network
+
+    def __call__(self, scene: Scene) -> Plan:
+        with torch.no_grad(), trunk_precision(scene.goal.device):
+            return self.network.plan(scene)

@@ -1,0 +1,92 @@
+"""The route ahead, measured along its length: the coordinates in which driving is simple."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffusion_planner.core.records import Record, masked
+from diffusion_planner.geometry.poses import (
+    heading_of,
+    make_pose,
+    poses_in_frame,
+    wrap_angle,
+)
+from diffusion_planner.scene.scene import Lanes
+
+STATIONS = 32
+_SPREAD = 0.18  # station k lies k + 0.18 k² metres ahead: 1 m apart at first, the last at 204 m
+_SHORTEST = 1e-3
+
+
+def station_distances(device: torch.device) -> Tensor:
+    """(32,) metres from the ego to each station."""
+    index = torch.arange(STATIONS, device=device)
+    return index + _SPREAD * index**2
+
+
+def station_index(distance: Tensor) -> Tensor:
+    """The fractional station that lies a distance ahead: the inverse of `station_distances`."""
+    return ((1 + 4 * _SPREAD * distance).sqrt() - 1) / (2 * _SPREAD)
+
+
+@dataclass(frozen=True)
+class RouteAhead(Record):
+    """The route's centreline at fixed distances from the ego's place on it."""
+
+    valid: Tensor  # (B, 32) whether the route reaches the station
+    pose: Tensor  # (B, 32, 3); headings run on past ±π, and the last pose holds where not valid
+    light: Tensor  # (B, 32) `Light`
+    speed_limit: Tensor  # (B, 32)
+    lane_start: Tensor  # (B, R) metres along the route to each of its lanes
+    lane_end: Tensor  # (B, R)
+
+    @classmethod
+    def of(cls, route: Lanes) -> Self:
+        """Measure (B, R) route lanes, which start near the ego."""
+        slots = route.valid.shape[1]
+        route = route.map(lambda leaf: pad(leaf, (0, 0) * (leaf.ndim - 2) + (0, 1)))  # never empty
+        start, span = route.center[:, :, :-1], route.center.diff(dim=2)
+        per_lane = span.shape[2]
+        start, span = start.flatten(1, 2), span.flatten(1, 2)
+        length = span.norm(dim=-1)
+        end = length.cumsum(-1)
+        end = end - _own_place(*(each[:, : 2 * per_lane] for each in (start, span, end - length)))
+
+        ahead = station_distances(end.device)
+        reached = ahead.minimum(end[:, -1:] - _SHORTEST)
+        segment = (end[:, None] <= reached[..., None]).sum(-1).clamp(max=end.shape[1] - 1)
+        scene = torch.arange(len(end), device=end.device)[:, None]
+        rest = (end[scene, segment] - reached) / length[scene, segment].clamp(min=_SHORTEST)
+        points = start[scene, segment] + (1 - rest.clamp(max=1))[..., None] * span[scene, segment]
+        turns = wrap_angle(pad(heading_of(span[scene, segment]), (1, 0)).diff(dim=-1))
+        lane = segment // per_lane
+        return cls(
+            valid=ahead < end[:, -1:],
+            pose=make_pose(points, turns.cumsum(-1)),
+            light=route.light[scene, lane],
+            speed_limit=route.speed_limit[scene, lane],
+            lane_start=(end - length)[:, ::per_lane][:, :slots],
+            lane_end=end[:, per_lane - 1 :: per_lane][:, :slots],
+        )
+
+    def locate(self, poses: Tensor, scene: Tensor) -> Tensor:
+        """(T, 3) poses in the given (T,) scenes as: distance along, offset left, heading against.
+
+        Zero in a scene with no route.
+        """
+        stations = self.pose[scene]
+        nearest = (stations[..., :2] - poses[:, None, :2]).square().sum(-1).argmin(-1)
+        local = poses_in_frame(poses, self.pose[scene, nearest])
+        along = local[:, :1] + station_distances(poses.device)[nearest, None]
+        return masked(torch.cat([along, local[:, 1:]], -1), self.valid[scene, 0])
+
+
+def _own_place(start: Tensor, span: Tensor, distance: Tensor) -> Tensor:
+    """(B, 1): how far along (B, S) segments, which begin at `distance`, the origin lies."""
+    length = span.norm(dim=-1)
+    fraction = (-(start * span).sum(-1) / length.square().clamp(min=_SHORTEST**2)).clamp(0, 1)
+    miss = (start + fraction[..., None] * span).norm(dim=-1).masked_fill(length == 0, torch.inf)
+    return (distance + fraction * length).gather(-1, miss.argmin(-1, keepdim=True))

@@ -1,0 +1,74 @@
+"""Noise schedules, `x_t = alpha * x_0 + sigma * noise`, and the solver that runs them backwards."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+END_TIME = 1e-3
+SOLVER_STEPS = 10
+
+
+class Schedule(Protocol):
+    """How much signal and noise a sample holds, from time 1 down to `END_TIME`."""
+
+    def levels(self, time: Tensor) -> tuple[Tensor, Tensor]:
+        """Alpha and sigma."""
+
+    def time_of(self, log_ratio: Tensor) -> Tensor:
+        """The time at which log(alpha / sigma) has the given value."""
+
+
+class VariancePreserving:
+    """The Autoware node's schedule: beta rises linearly from 0.1 to 20."""
+
+    _SQUARE, _LINEAR = 4.975, 0.05  # -log(alpha) is a parabola in time
+
+    def levels(self, time: Tensor) -> tuple[Tensor, Tensor]:
+        log_alpha = -self._SQUARE * time**2 - self._LINEAR * time
+        return log_alpha.exp(), (-(2 * log_alpha).expm1()).sqrt()
+
+    def time_of(self, log_ratio: Tensor) -> Tensor:
+        decay = (-2 * log_ratio).exp().log1p() / 2
+        return 2 * decay / (self._LINEAR + (self._LINEAR**2 + 4 * self._SQUARE * decay).sqrt())
+
+
+class Straight:
+    """Flow matching's straight line from noise to sample. A trace of signal is left at time 1."""
+
+    _SLOPE = 0.995
+
+    def levels(self, time: Tensor) -> tuple[Tensor, Tensor]:
+        return 1 - self._SLOPE * time, self._SLOPE * time
+
+    def time_of(self, log_ratio: Tensor) -> Tensor:
+        return (-log_ratio).sigmoid() / self._SLOPE
+
+
+SCHEDULES: dict[str, Schedule] = {"x_start": VariancePreserving(), "flow_matching": Straight()}
+
+
+def solver_times(schedule: Schedule, steps: int) -> Tensor:
+    """(steps + 1,) float64 times from 1 to `END_TIME`, even in log(alpha / sigma)."""
+    alpha, sigma = schedule.levels(torch.tensor([1, END_TIME], dtype=torch.float64))
+    first, last = (alpha / sigma).log().tolist()
+    return schedule.time_of(torch.linspace(first, last, steps + 1, dtype=torch.float64))
+
+
+def solve(
+    predict_clean: Callable[[Tensor, float], Tensor], noise: Tensor, schedule: Schedule, steps: int
+) -> Tensor:
+    """The sample at `END_TIME`, by second-order multistep DPM-Solver++ as the node runs it."""
+    times = solver_times(schedule, steps)
+    levels = zip(*(each.tolist() for each in (times, *schedule.levels(times))), strict=True)
+    sample, previous = noise, None
+    for (time, alpha, sigma), (_, next_alpha, next_sigma) in pairwise(levels):
+        stride = math.log(next_alpha / next_sigma) - math.log(alpha / sigma)
+        clean = predict_clean(sample, time)
+        aim = clean if previous is None else clean + (clean - previous) / 2  # strides are equal
+        sample = next_sigma / sigma * sample - next_alpha * math.expm1(-stride) * aim
+        previous = clean
+    return sample

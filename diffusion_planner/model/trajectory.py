@@ -1,0 +1,99 @@
+"""Between trajectories and the numbers that the denoiser reads and writes. All in float32."""
+
+import torch
+from torch import Tensor, nn
+
+from diffusion_planner.geometry.poses import make_pose, poses_from_frame, rotate, widen
+from diffusion_planner.model.agents import Agents, future_times
+from diffusion_planner.model.normalization import Normalization
+from diffusion_planner.model.route import STATIONS, station_index
+from diffusion_planner.scene.layout import DT, FUTURE
+
+_WINDOW = 5  # steps between knots
+_KNOTS = FUTURE // _WINDOW + 1
+READINGS = 4 * (_KNOTS - 1)
+CONTROLS = 2 * _KNOTS + STATIONS
+
+
+class Normalizer(nn.Module):
+    """The noised variable: x, y, cos and sin of each waypoint, scaled as the node scales them."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, normalization: Normalization) -> None:
+        super().__init__()
+        for key in ("mean", "std"):
+            values = [normalization[name][key] for name in ("ego", "neighbor")]
+            self.register_buffer(key, torch.tensor(values).float()[:, None], persistent=False)
+
+    def forward(self, poses: Tensor, agents: Agents) -> Tensor:
+        """(A, 80, 3) poses as the (A, 80, 4) clean sample."""
+        return (widen(poses) - self.mean[_kind(agents)]) / self.std[_kind(agents)]
+
+    def read(self, noisy: Tensor, alpha: Tensor, sigma: Tensor, agents: Agents) -> Tensor:
+        """(A, `READINGS`): what a noisy sample at (A,) levels says beyond "each agent coasts".
+
+        The difference from coasting is averaged over half seconds, turned into the agent's frame
+        and shrunk by its signal-to-noise ratio. So it has unit size once the sample is clean, and
+        vanishes while it is all noise, which is why plans from zero noise are as good as any.
+        """
+        alpha, sigma, std = alpha[:, None, None], sigma[:, None, None], self.std[_kind(agents)]
+        difference = (noisy - alpha * self(agents.coasting(), agents)) * std
+        windows = difference.unflatten(1, (-1, _WINDOW)).mean(2).unflatten(-1, (2, 2))
+        own = rotate(windows, -agents.pose[:, 2, None, None]).flatten(2)
+        time = future_times(noisy.device)[_WINDOW - 1 :: _WINDOW, None]
+        typical = torch.cat([(0.2 * time**2).expand(-1, 2), (0.05 * time).expand(-1, 2)], -1)
+        signal = alpha * typical
+        return (own * signal / (signal**2 + (sigma * std) ** 2 / _WINDOW)).flatten(1)
+
+
+def drive(controls: Tensor, agents: Agents) -> Tensor:
+    """(A, `CONTROLS`) as (A, 80, 3) poses: a path, and a speed at which to follow it.
+
+    The heading is a function of the distance travelled, and the change of speed one of time. Each
+    step's displacement follows, and waypoints are their running sum. So a plan is smooth, starts
+    at the agent's speed, never turns on the spot, and zero controls coast.
+    """
+    surge, slip, turn = controls.split([_KNOTS, _KNOTS, STATIONS], -1)
+    time = future_times(controls.device) - DT / 2
+    reach = 4 * (time / 3 + 0.05).tanh()  # m/s that a control of 1 changes
+    speed = agents.speed[:, None] + reach * _over_time(surge, time)
+    velocity = torch.stack([speed, 0.1 * reach * _over_time(slip, time)], -1)
+
+    travelled = speed.detach().abs().cumsum(-1) * DT
+    heading = _over_distance(turn, travelled)
+    midway = (heading + nn.functional.pad(heading[:, :-1], (1, 0))) / 2
+    points = rotate(velocity, midway).cumsum(1) * DT
+    return poses_from_frame(make_pose(points, heading), agents.pose[:, None])
+
+
+def place(controls: Tensor, agents: Agents) -> Tensor:
+    """(A, `CONTROLS`) as (A, 80, 3) poses: each waypoint's own offset from coasting."""
+    ahead, aside, turn = controls.split([_KNOTS, _KNOTS, STATIONS], -1)
+    time = future_times(controls.device)
+    offset = torch.stack([_over_time(ahead, time), _over_time(aside, time)], -1) * 2 * time[:, None]
+    coasting = agents.coasting()
+    points = coasting[..., :2] + rotate(offset, agents.pose[:, 2:])
+    return make_pose(points, coasting[..., 2] + _over_time(turn, time) * (time / 4).tanh())
+
+
+def _over_time(knots: Tensor, time: Tensor) -> Tensor:
+    """(A, K) values at even times from 0 to 8 s, interpolated at (80,) times."""
+    count = knots.shape[1]
+    position = time * (count - 1) / (FUTURE * DT)
+    index = torch.arange(count, device=time.device)[:, None]
+    return knots @ (1 - (position - index).abs()).clamp(min=0)
+
+
+def _over_distance(knots: Tensor, distance: Tensor) -> Tensor:
+    """Headings at the route's stations, zero at the first, interpolated at (A, 80) distances."""
+    knots = knots * (torch.arange(STATIONS, device=knots.device) / 6).tanh()
+    position = station_index(distance).nan_to_num().clamp(max=STATIONS - 1)
+    before = position.floor().clamp(max=STATIONS - 2)
+    low, high = knots.gather(1, before.long()), knots.gather(1, before.long() + 1)
+    return low + (high - low) * (position - before)
+
+
+def _kind(agents: Agents) -> Tensor:
+    return (agents.packing.place > 0).long()

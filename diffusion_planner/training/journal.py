@@ -1,0 +1,103 @@
+"""What a run tells and keeps: where it writes, each epoch's figures, and its best model."""
+
+import math
+import time
+from typing import Any
+
+from diffusion_planner.model.checkpoint import Checkpoint
+from diffusion_planner.model.normalization import Normalization, node_keys
+from diffusion_planner.training.options import TrainOptions
+from diffusion_planner.training.run_folder import (
+    BEST,
+    LATEST,
+    Row,
+    RunFolder,
+    new_folder,
+    refuse_taken,
+)
+from diffusion_planner.training.tracking import start_wandb
+
+BEST_BY = "valid_loss_ego_position_lat_loss"
+_SECONDS_BETWEEN_PLOTS = 20
+
+
+class Journal:
+    """The first rank's record of a run.
+
+    `resumed` is the checkpoint that the run continues exactly. `changed` says why it cannot
+    continue the one that it was given.
+    """
+
+    def __init__(
+        self,
+        options: TrainOptions,
+        normalization: Normalization,
+        resumed: Checkpoint | None,
+        changed: list[str],
+    ) -> None:
+        source, path = options.resume_model_path, options.save_dir
+        home = source.parent if resumed and source and source.name == LATEST else None
+        in_place = bool(
+            home and (home / "args.json").exists() and (path or home).resolve() == home.resolve()
+        )
+        if in_place:
+            path = home
+        elif path:
+            refuse_taken(path, f"this is a new run, as {'; '.join(changed)}" if changed else "")
+        arguments = options.flat() | options.recipe() | node_keys(normalization)
+        self.folder = RunFolder(path or new_folder(options.exp_name), arguments)
+        self.say, self._keep_every = self.folder.say, options.save_utd
+        self._history: list[Row] = resumed["history"] if resumed else []
+        self._best: Row | None = resumed["best"] if resumed and in_place else None
+        self._wandb = start_wandb(
+            options, self.folder.path, resumed["wandb_id"] if resumed else None
+        )
+        self._plotted_at = -math.inf
+
+        self.say(f"Run folder: {self.folder.path}")
+        if resumed:
+            self.say(f"Resuming {source} after epoch {resumed['epoch']}.")
+        elif changed:
+            self.say(f"Starting a new run from the weights of {source}, as {'; '.join(changed)}.")
+
+    def record(self, row: Any, state: Checkpoint, epochs: int) -> None:
+        """Report and save one epoch."""
+        self._history.append(row)
+        copies = [f"epoch{row['epoch']:04d}"] if row["epoch"] % self._keep_every == 0 else []
+        if self._best is None or row[BEST_BY] < self._best[BEST_BY]:
+            self._best = row
+            copies.append(BEST)
+        progress = {
+            "epoch": row["epoch"],
+            "loss": row["train_loss"],
+            "history": self._history,
+            "best": self._best,
+            "wandb_id": self._wandb.id if self._wandb else None,
+        }
+        self.folder.save_epoch(state | progress, copies)
+        self.say(
+            f"epoch {row['epoch']}/{epochs}  loss {row['train_loss']:.4f}  "
+            f"ADE {row['valid_ade']:.3f} m  FDE {row['valid_fde']:.3f} m  "
+            f"lateral {row[BEST_BY]:.3f} m  {row['scenes_per_s']:.0f} scenes/s"
+            + ("  best" if BEST in copies else "")
+        )
+        if self._wandb:
+            self._wandb.log({key: value for key, value in row.items() if value is not None})
+        if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
+            self.folder.plot(self._history)
+            self._plotted_at = time.monotonic()
+
+    def conclude(self) -> None:
+        """Draw the whole curve and say where the result is."""
+        self.folder.plot(self._history)
+        if self._best:
+            model = self.folder.path / BEST / "best_model.pth"
+            self.say(f"Best model, from epoch {self._best['epoch']}: {model}")
+        else:
+            self.say("That run had finished already; there was nothing left to train.")
+
+    def close(self, failed: bool) -> None:
+        """Release the folder and wandb."""
+        if self._wandb:
+            self._wandb.finish(exit_code=int(failed))
+        self.folder.close()

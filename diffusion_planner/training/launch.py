@@ -1,0 +1,48 @@
+"""`train`: start one rank for each GPU."""
+
+import os
+import uuid
+
+import torch
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+from diffusion_planner.core.devices import choose_device, usable_cores
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.training.loop import train
+from diffusion_planner.training.options import TrainOptions
+from diffusion_planner.training.ranks import under_torchrun
+
+
+def launch(options: TrainOptions) -> None:
+    """Train on every visible GPU. One GPU, the CPU or a user's own torchrun needs no launcher."""
+    every_gpu = options.ddp and choose_device(options.device) == torch.device("cuda")
+    if every_gpu and torch.cuda.device_count() > 1 and not under_torchrun():
+        launch_ranks(options, torch.cuda.device_count())
+    else:
+        train(options)
+
+
+def launch_ranks(options: TrainOptions, count: int) -> None:
+    """Do what `torchrun --standalone --nproc_per_node COUNT train_predictor.py` does."""
+    config = LaunchConfig(
+        min_nodes=1,
+        max_nodes=1,
+        nproc_per_node=count,
+        run_id=uuid.uuid4().hex,
+        rdzv_backend="c10d",
+        rdzv_endpoint="localhost:0",
+        local_addr="localhost",
+        max_restarts=0,
+    )
+    if problem := elastic_launch(config, _rank)(options)[0]:
+        raise problem
+
+
+def _rank(options: TrainOptions) -> Exception | None:
+    """Hands a user's mistake back, since torchrun would bury a raised one in tracebacks."""
+    torch.set_num_threads(max(1, usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])))
+    try:
+        train(options)
+    except (InputError, OSError) as error:
+        return error
+    return None

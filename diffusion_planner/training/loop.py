@@ -1,0 +1,147 @@
+"""The training loop, as each rank runs it."""
+
+import math
+import time
+from collections import Counter
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.evaluation import metrics
+from diffusion_planner.model.network import NetworkPlanner
+from diffusion_planner.model.normalization import load_normalization
+from diffusion_planner.scene.store import SceneStore
+from diffusion_planner.training import resume
+from diffusion_planner.training.data import Data, Timetable, load_data
+from diffusion_planner.training.journal import Journal
+from diffusion_planner.training.learner import Learner, deterministic
+from diffusion_planner.training.options import TrainOptions
+from diffusion_planner.training.ranks import Ranks, join_ranks
+from diffusion_planner.training.run_folder import Row, refuse_taken
+
+_STEPS_BETWEEN_CHECKS = 20  # reading the loss makes a GPU wait
+_VALIDATION_COLUMNS = {
+    "valid_loss_ego": "ego_mse",
+    "valid_loss_neighbor": "neighbor_mse",
+    "valid_loss_ego_position_lat_loss": "lateral",
+    "valid_loss_ego_position_lon_loss": "longitudinal",
+    "valid_ade": "ade",
+    "valid_fde": "fde",
+    "valid_turn_indicator_accuracy": "turn_indicator_accuracy",
+    "valid_turn_indicator_change_accuracy": "turn_indicator_change_accuracy",
+}
+
+
+def train(options: TrainOptions) -> None:
+    """Be one rank of a run, or the only one."""
+    with join_ranks(options.device, options.ddp) as ranks, deterministic():
+        try:
+            _train(options, ranks)
+        except InputError:
+            if ranks.index == 0:  # every rank meets the same error, and one message is enough
+                raise
+
+
+def _train(options: TrainOptions, ranks: Ranks) -> None:
+    source, folder = options.resume_model_path, options.save_dir
+    normalization = ranks.leaders_first(lambda: load_normalization(options.normalization_file_path))
+    saved = ranks.only(True, lambda: resume.load_fitting(source, options.model)) if source else None
+    if folder and not saved:
+        ranks.only(ranks.index == 0, lambda: refuse_taken(folder))  # before the wait for packing
+    data = ranks.leaders_first(lambda: load_data(options))
+    timetable = Timetable(len(data.train), options.optimization)
+    if timetable.batch_size < ranks.count:
+        raise InputError(f"a batch of {timetable.batch_size} is too small for {ranks.count} ranks")
+
+    learner = Learner(options, normalization, ranks)
+    changed = resume.changes(saved, options, normalization, data) if saved else []
+    if saved:
+        (learner.start_from if changed else learner.restore)(saved)
+    resumed = None if changed else saved
+    identity = {"recipe": options.recipe(), "data": data.digests()}
+
+    journal = ranks.only(
+        ranks.index == 0, lambda: Journal(options, normalization, resumed, changed)
+    )
+    failed = True
+    try:
+        if journal:
+            journal.say(_introduction(options, data, timetable, learner))
+        for epoch in range(resumed["epoch"] if resumed else 0, timetable.epochs):
+            loss, details = _train_epoch(learner, data.train, timetable, epoch, options)
+            row = (
+                {"epoch": epoch + 1, "train_loss": loss} | _validate(learner, data.valid) | details
+            )
+            if journal:
+                journal.record(row, learner.state() | identity, timetable.epochs)
+        if journal:
+            journal.conclude()
+        failed = False
+    finally:
+        if journal:
+            journal.close(failed)
+
+
+def _train_epoch(
+    learner: Learner, store: SceneStore, timetable: Timetable, epoch: int, options: TrainOptions
+) -> tuple[float, Row]:
+    """The mean loss of one pass over the data, and its other figures."""
+    ranks, batches, started = learner.ranks, timetable.batches(epoch), time.perf_counter()
+    scenes = store.batches(map(ranks.share, batches), ranks.device)
+    hidden = True if ranks.index else None
+    sums: dict[str, Tensor] = {}
+    for scene in tqdm(scenes, f"epoch {epoch + 1}", len(batches), leave=False, disable=hidden):
+        rate = options.peak_learning_rate * timetable.rate_factor(learner.steps)
+        for name, value in learner.step(scene, timetable.batch_size, rate).items():
+            sums[name] = sums.get(name, 0) + value
+        if learner.steps % _STEPS_BETWEEN_CHECKS == 0:
+            _finite_totals(sums, learner)
+
+    means = {name: total / len(batches) for name, total in _finite_totals(sums, learner).items()}
+    details: Row = {
+        "step": learner.steps,
+        "learning_rate": rate,
+        "gradient_norm": means.pop("gradient_norm"),
+        "scenes_per_s": batches.size / (time.perf_counter() - started),
+    }
+    return sum(means.values()), {f"train_loss_{name}": means[name] for name in means} | details
+
+
+def _finite_totals(sums: dict[str, Tensor], learner: Learner) -> Counter[str]:
+    """The sums of all ranks, once they are known to be numbers."""
+    totals = Counter[str]()
+    for part in learner.ranks.gather({name: float(value) for name, value in sums.items()}):
+        totals.update(part)
+    if not all(map(math.isfinite, totals.values())):
+        raise _diverged("loss", learner)
+    return totals
+
+
+def _validate(learner: Learner, store: SceneStore) -> Row:
+    ranks, planner = learner.ranks, NetworkPlanner(learner.average or learner.network)
+    own = metrics.measure_store(planner, store, ranks.share(np.arange(len(store))), ranks.device)
+    parts = ranks.gather([{k: v.numpy() for k, v in part.items() if v.ndim == 1} for part in own])
+    errors = ({k: torch.from_numpy(v) for k, v in part.items()} for each in parts for part in each)
+    means = metrics.means(metrics.joined(errors))
+    if not all(math.isfinite(value or 0) for value in means.values()):
+        raise _diverged("validation error", learner)
+    return {column: means[name] for column, name in _VALIDATION_COLUMNS.items()}
+
+
+def _diverged(what: str, learner: Learner) -> InputError:
+    return InputError(
+        f"the {what} is no longer finite at step {learner.steps}, so the run stops. Any checkpoint "
+        "in its folder is from before that. Try a lower --learning_rate"
+    )
+
+
+def _introduction(options: TrainOptions, data: Data, timetable: Timetable, learner: Learner) -> str:
+    weights, ranks = sum(weight.numel() for weight in learner.weights), learner.ranks
+    return (
+        f"Training on {data.train}; validating on {data.valid}.\n"
+        f"{options.model.preset}, {weights / 1e6:.1f}M weights, on {ranks.count} x "
+        f"{ranks.device.type}: {timetable.steps} steps of {timetable.batch_size} scenes."
+    )

@@ -1,0 +1,107 @@
+"""The training objective. Every term is a sum over scenes, so batches can be cut anywhere."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot, smooth_l1_loss
+
+from diffusion_planner.core.draws import Draws
+from diffusion_planner.core.records import masked
+from diffusion_planner.evaluation.metrics import indicator_target
+from diffusion_planner.geometry.poses import rotate
+from diffusion_planner.model.agents import Agents
+from diffusion_planner.model.layers import trunk_precision
+from diffusion_planner.model.network import Network
+from diffusion_planner.model.schedule import END_TIME
+from diffusion_planner.scene.layout import DT, FUTURE, NEIGHBOR_SLOTS
+from diffusion_planner.scene.scene import Scene
+from diffusion_planner.training.clearance import border_intrusion, neighbor_intrusion
+from diffusion_planner.training.options import LossOptions
+
+_INDICATOR_WEIGHT = 0.1
+_QUADRATIC_BELOW = 0.05  # metres, or metres a second; larger errors count linearly
+
+
+class Objective(nn.Module):
+    """A network with its loss: the module that DDP wraps."""
+
+    def __init__(self, network: Network, options: LossOptions) -> None:
+        super().__init__()
+        self.network, self.options = network, options
+
+    def forward(self, scene: Scene, draws: Draws) -> dict[str, Tensor]:
+        """Noise the recorded futures, denoise them, and return each weighted term of the loss."""
+        network, denoiser, options = self.network, self.network.denoiser, self.options
+        with trunk_precision(scene.goal.device):
+            context = denoiser.context(network.encoder(scene, draws), scene.neighbors)
+            agents = context.agents
+            target, known = _targets(scene, agents)
+            clean = denoiser.normalizer(target, agents)
+            time = END_TIME + (1 - END_TIME) * draws.uniform("diffusion time")
+            alpha, sigma = (
+                agents.packing.per_row(level)[:, None, None]
+                for level in denoiser.schedule.levels(time)
+            )
+            poses = denoiser(alpha * clean + sigma * _noise(draws, agents), time, context, draws)
+            logits = network.turn_indicator_logits(clean, context)
+
+        egos, owner = agents.egos, agents.packing.scene[agents.egos :]
+        error = masked(self._error(poses, target), known).sum(-1)
+        steps = scene.neighbors.future_valid.sum((1, 2)).clamp(min=1)
+        terms = {
+            "ego": options.alpha_planning_loss * error[:egos].sum() / FUTURE,
+            "neighbors": options.alpha_neighbor_loss * (error[egos:] / steps[owner]).sum(),
+            "turn_indicator": _INDICATOR_WEIGHT * _indicator_loss(logits, scene),
+        }
+        if weight := options.coeff_road_border_loss:
+            terms["road_border"] = weight * border_intrusion(poses[:egos], scene, options).sum()
+        if weight := options.coeff_neighbor_collision_loss:
+            terms["collision"] = weight * neighbor_intrusion(poses[:egos], scene, options).sum()
+        return terms
+
+    def _error(self, poses: Tensor, target: Tensor) -> Tensor:
+        """(A, 80) weighted error of each step, along and across the recorded heading."""
+        options = self.options
+
+        def size(miss: Tensor) -> Tensor:
+            own = rotate(miss, -target[..., 2])
+            lon, lat = smooth_l1_loss(
+                own, torch.zeros_like(own), reduction="none", beta=_QUADRATIC_BELOW
+            ).unbind(-1)
+            return options.coeff_position_lon_loss * lon + options.coeff_position_lat_loss * lat
+
+        miss = poses[..., :2] - target[..., :2]
+        error = size(miss)
+        if self.network.options.use_velocity_representation:
+            velocity_miss = miss.diff(dim=1, prepend=torch.zeros_like(miss[:, :1])) / DT
+            error = size(velocity_miss) + options.hybrid_loss_omega * error
+        chord_squared = 2 - 2 * (poses[..., 2] - target[..., 2]).cos()
+        return error + options.coeff_heading_l2_loss * chord_squared
+
+
+def _targets(scene: Scene, agents: Agents) -> tuple[Tensor, Tensor]:
+    """(A, 80, 3) poses, and which were recorded.
+
+    A track that ends coasts on from there. Zeros would tell the denoiser when tracks end, and
+    show it samples unlike any that it meets when planning.
+    """
+    others = scene.neighbors
+    recorded = torch.cat([scene.ego.future, others.future[others.valid]])
+    egos_known = scene.ego.has_target[:, None].expand(-1, FUTURE)
+    known = torch.cat([egos_known, others.future_valid[others.valid]])
+    last = (known * torch.arange(FUTURE, device=known.device)).argmax(-1)
+    coasting = agents.coasting()
+    drift = masked(recorded - coasting, known)[torch.arange(len(last), device=last.device), last]
+    return torch.where(known[..., None], recorded, coasting + drift[:, None]), known
+
+
+def _noise(draws: Draws, agents: Agents) -> Tensor:
+    places = agents.packing.per_row(draws.places) * (1 + NEIGHBOR_SLOTS) + agents.packing.place
+    return replace(draws, places=places).normal("noise", FUTURE, 4)
+
+
+def _indicator_loss(logits: Tensor, scene: Scene) -> Tensor:
+    target, known = indicator_target(scene)
+    surprise = -(logits.log_softmax(-1) * one_hot(target, logits.shape[-1])).sum(-1)
+    return masked(surprise, known).sum()

@@ -1,0 +1,123 @@
+"""The options of `train`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.options import Options, option
+from diffusion_planner.model.options import ModelOptions
+from diffusion_planner.scene.options import StoreOptions
+
+DEFAULT_EPOCHS = 80
+LEARNING_RATES = {"tiny": 3e-3, "small": 1e-3, "base": 5e-4}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossOptions(Options):
+    """What the loss weighs."""
+
+    alpha_planning_loss: float = option(1.0, help="weight of the ego's trajectory", ge=0)
+    alpha_neighbor_loss: float = option(0.1, help="weight of the neighbours' trajectories", ge=0)
+    coeff_position_lat_loss: float = option(1.0, help="weight of sideways error", ge=0)
+    coeff_position_lon_loss: float = option(1.0, help="weight of error along the path", ge=0)
+    coeff_heading_l2_loss: float = option(1.0, help="weight of heading error", ge=0)
+    hybrid_loss_omega: float = option(
+        0.1, help="weight of the error in waypoints, beside that in velocity", ge=0
+    )
+    coeff_road_border_loss: float = option(1.0, help="weight of nearing a road border", ge=0)
+    road_border_margin: float = option(0.25, help="metres to keep from road borders", ge=0)
+    coeff_neighbor_collision_loss: float = option(0.0, help="weight of nearing a road user", ge=0)
+    neighbor_collision_margin_vehicle: float = option(0.25, help="metres from vehicles", ge=0)
+    neighbor_collision_margin_bicycle: float = option(0.5, help="metres from bicycles", ge=0)
+    neighbor_collision_margin_pedestrian: float = option(1.0, help="metres from people", ge=0)
+
+    def check(self) -> None:
+        if not self.coeff_road_border_loss:
+            self.forbid("road_border_margin", because="with --coeff_road_border_loss 0")
+        if not self.coeff_neighbor_collision_loss:
+            kinds = ("vehicle", "bicycle", "pedestrian")
+            margins = (f"neighbor_collision_margin_{kind}" for kind in kinds)
+            self.forbid(*margins, because="while --coeff_neighbor_collision_loss is 0")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizationOptions(Options):
+    """How the weights move."""
+
+    train_epochs: int | None = option(
+        None,
+        help=f"passes over the data (default: {DEFAULT_EPOCHS}, or as --max_steps needs)",
+        ge=1,
+    )
+    max_steps: int | None = option(None, help="fit the run into this many optimiser steps", ge=1)
+    batch_size: int = option(512, help="scenes a step, over all GPUs together", ge=1)
+    learning_rate: float | None = option(
+        None, help="the peak (default: tiny 3e-3, small 1e-3, base 5e-4)", gt=0
+    )
+    warm_up_epoch: float | None = option(
+        None, help="epochs to reach the peak (default: a sixteenth of the run)", ge=0
+    )
+    weight_decay: float = option(0.05, help="AdamW's, on weight matrices", ge=0)
+    max_grad_norm: float = option(1.0, help="longer gradients are clipped to this", gt=0)
+    use_ema: bool = option(True, help="validate and plan with a moving average of the weights")
+    seed: int = option(3407, help="decides every random draw")
+    train_subsample_step: int = option(1, help="use every n-th listed training scene", ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WandbOptions(Options):
+    """Logging to Weights & Biases, which happens only if one of these asks for it."""
+
+    use_wandb: bool | None = option(None, help="log to wandb; either flag below implies it")
+    wandb_project_name: str | None = option(None, help="(default: Diffusion-Planner)")
+    wandb_run_id: str | None = option(None, help="wandb run to continue")
+
+    @property
+    def wanted(self) -> bool:
+        """Whether any flag asks for wandb."""
+        return bool(self.use_wandb or self.wandb_project_name or self.wandb_run_id)
+
+    def check(self) -> None:
+        if self.use_wandb is False:
+            self.forbid("wandb_project_name", "wandb_run_id", because="with --use_wandb False")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(Options):
+    """Train a planner on every visible GPU, or else on the CPU."""
+
+    exp_name: str = option(help="name of the run")
+    train_set_list: Path = option(help="path list of the training scenes")
+    valid_set_list: Path = option(help="path list of the validation scenes")
+    save_dir: Path | None = option(None, help="the run folder (default: a new one under runs/)")
+    resume_model_path: Path | None = option(
+        None, help="checkpoint to resume; with other data or options, to start a new run from"
+    )
+    notes: str = option("", help="free text, kept with the run")
+    save_utd: int = option(10, help="epochs between kept checkpoints", ge=1)
+    normalization_file_path: Path | None = option(
+        None, help="(default: the package's normalization.json)"
+    )
+    device: str = option("auto", help="auto, cpu, cuda or cuda:N")
+    ddp: bool = option(True, help="use every visible GPU rather than one")
+    model: ModelOptions = field(default_factory=ModelOptions)
+    loss: LossOptions = field(default_factory=LossOptions)
+    optimization: OptimizationOptions = field(default_factory=OptimizationOptions)
+    store: StoreOptions = field(default_factory=StoreOptions)
+    wandb: WandbOptions = field(default_factory=WandbOptions)
+
+    @property
+    def peak_learning_rate(self) -> float:
+        """The one given, or the preset's."""
+        return self.optimization.learning_rate or LEARNING_RATES[self.model.preset]
+
+    def recipe(self) -> dict[str, object]:
+        """The options that decide the weights, given the data."""
+        groups = self.model.resolved().flat() | self.loss.flat() | self.optimization.flat()
+        return groups | {"learning_rate": self.peak_learning_rate}
+
+    def check(self) -> None:
+        if not self.exp_name.strip() or Path(self.exp_name).name != self.exp_name:
+            raise InputError(f"--exp_name must be a plain name, not {self.exp_name!r}")
+        if not self.model.use_velocity_representation:
+            self.forbid("hybrid_loss_omega", because="with --use_velocity_representation False")

@@ -1,0 +1,86 @@
+"""The processes of one run. Without torchrun there is one, and nothing here communicates."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import distributed
+
+from diffusion_planner.core.devices import choose_device
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.scene.arrays import Array
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process among its peers."""
+
+    device: torch.device
+    index: int = 0
+    count: int = 1
+    leads_node: bool = True
+    messages: Any = None  # a process group that is patient enough to wait for packing
+
+    def share(self, items: Array) -> Array:
+        """This rank's part of some work."""
+        return items[self.index :: self.count]
+
+    def gather(self, value: Result) -> list[Result]:
+        """Every rank's value, on every rank."""
+        if self.count == 1:
+            return [value]
+        values: list[Any] = [None] * self.count
+        distributed.all_gather_object(values, value, group=self.messages)
+        return values
+
+    def only(self, chosen: bool, function: Callable[[], Result]) -> Result | None:
+        """Call `function` on the chosen ranks while the others wait. Its error is everyone's."""
+        result, problem = None, None
+        try:
+            result = function() if chosen else None
+        except (InputError, OSError) as error:
+            problem = error
+        for raised in self.gather(problem):
+            if raised:
+                raise raised
+        return result
+
+    def leaders_first(self, function: Callable[[], Result]) -> Result:
+        """Call `function` on one rank of each node, then on the rest, who find its work done."""
+        early = self.only(self.leads_node, function)
+        late = self.only(not self.leads_node, function)
+        return cast(Result, early if self.leads_node else late)
+
+
+def under_torchrun() -> bool:
+    """Whether this process is one rank of a torchrun job."""
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+@contextmanager
+def join_ranks(device_name: str, ddp: bool) -> Iterator[Ranks]:
+    """Join the job that torchrun started, if it did."""
+    device = choose_device(device_name)
+    count = int(os.environ["WORLD_SIZE"]) if under_torchrun() else 1
+    local = int(os.environ.get("LOCAL_RANK", 0))
+    if count > 1 and (not ddp or device.index is not None):
+        flag = f"--device {device_name}" if ddp else "--ddp False"
+        raise InputError(f"{flag} asks for one process, but torchrun started {count}")
+    if device.type == "cuda":
+        device = choose_device(f"cuda:{device.index or local}")
+        torch.cuda.set_device(device)
+    if count == 1:
+        yield Ranks(device)
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        messages = distributed.new_group(backend="gloo", timeout=timedelta(days=1))
+        yield Ranks(device, distributed.get_rank(), count, local == 0, messages)
+    finally:
+        distributed.destroy_process_group()

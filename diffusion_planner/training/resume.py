@@ -1,0 +1,45 @@
+"""What `--resume_model_path` means for a run: go on exactly, or start anew from the weights."""
+
+from pathlib import Path
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.model.checkpoint import Checkpoint, load_checkpoint
+from diffusion_planner.model.normalization import Normalization
+from diffusion_planner.model.options import ModelOptions, Trunk
+from diffusion_planner.training.data import Data
+from diffusion_planner.training.options import TrainOptions
+
+
+def load_fitting(path: Path, model: ModelOptions) -> Checkpoint:
+    """Read a checkpoint whose weights fit the network asked for."""
+    saved = load_checkpoint(path)
+    theirs = ModelOptions.from_flat(saved["model_options"])
+    if theirs.trunk != model.trunk:
+        plain = ModelOptions(preset=theirs.preset).trunk
+        sizes = zip(Trunk._fields, theirs.trunk, plain, strict=True)
+        flags = "".join(f" --{name} {size}" for name, size, usual in sizes if size != usual)
+        raise InputError(
+            f"{path}: its network has another size than this run's; "
+            f"pass --preset {theirs.preset}{flags}"
+        )
+    return saved
+
+
+def changes(
+    saved: Checkpoint, options: TrainOptions, normalization: Normalization, data: Data
+) -> list[str]:
+    """In words, each thing that would make this run's weights differ from the checkpoint's run."""
+    before = saved["recipe"]
+    found = [
+        f"--{name} was {before.get(name)} and is {value}"
+        for name, value in options.recipe().items()
+        if before.get(name) != value
+    ]
+    found += [
+        f"--{name} holds other scenes"
+        for name, digest in data.digests().items()
+        if saved["data"][name] != digest
+    ]
+    if saved["normalization"] != normalization:
+        found.append("the normalisation differs")
+    return found

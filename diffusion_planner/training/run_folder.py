@@ -1,0 +1,115 @@
+"""The folder of a run: its options, checkpoints, logs and plot. Only the first rank has one."""
+
+import itertools
+import subprocess
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import read_json, write_json, write_text
+from diffusion_planner.model.checkpoint import Checkpoint, save_checkpoint
+from diffusion_planner.render.figures import line_chart, save_figure
+
+FORMAT_VERSION = 1
+LATEST = "latest.pth"
+BEST = "best_model"
+_VERSION_KEY = "run_format_version"
+_PLOTTED = {"train_loss": "training loss", "valid_ade": "validation ADE (m)"}
+
+Row = dict[str, float | None]  # one epoch's figures
+
+
+def new_folder(name: str) -> Path:
+    """Make `runs/YYYYMMDD-HHMMSS_name`, numbered if another run took that in the same second."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}_{name}"
+    for number in itertools.count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+def refuse_taken(folder: Path, because: str = "") -> None:
+    """Raise unless a new run can write here and lose nothing.
+
+    Logs may be there already, from a user's own launch script or from a run that was killed in
+    its first epoch.
+    """
+    arguments = folder / "args.json"
+    ours = arguments.exists() and _VERSION_KEY in read_json(arguments)
+    others = () if ours else ("args.json", "train_log.tsv", "loss.png", BEST, "epoch[0-9]*")
+    if any(any(folder.glob(pattern)) for pattern in ("*.pth", *others)) or _epochs(folder) > 1:
+        advice = because or f"to continue that one, pass --resume_model_path {folder / LATEST}"
+        raise InputError(f"{folder}: holds a run already, so choose another --save_dir; {advice}")
+
+
+def _epochs(folder: Path) -> int:
+    table = folder / "train_log.tsv"
+    return len(table.read_bytes().splitlines()) - 1 if table.exists() else 0
+
+
+class RunFolder:
+    """A folder that this process alone writes to, until `close`."""
+
+    def __init__(self, path: Path, arguments: dict[str, Any]) -> None:
+        path.mkdir(parents=True, exist_ok=True)
+        self.path, self._arguments = path, arguments | {_VERSION_KEY: FORMAT_VERSION}
+        self._lock = FileLock(path / ".lock", timeout=0)
+        try:
+            self._lock.acquire()
+        except Timeout as error:
+            raise InputError(f"{path}: another run is writing here now") from error
+        for leftover in path.glob("**/.*.partial"):
+            leftover.unlink()
+        write_json(path / "args.json", self._arguments)
+        self._note_code_version()
+
+    def say(self, text: str) -> None:
+        """Print a line and keep it in `train_log.txt`."""
+        print(text, flush=True)
+        with (self.path / "train_log.txt").open("a", encoding="utf-8") as log:
+            log.write(text + "\n")
+
+    def save_epoch(self, checkpoint: Checkpoint, copies: list[str]) -> None:
+        """Save an epoch as the latest, and under each name in `copies`.
+
+        `latest.pth` comes last. An epoch that a kill interrupts is run again, and gives the same.
+        """
+        for name in copies:
+            write_json(self.path / name / "args.json", self._arguments)
+            save_checkpoint(self.path / name / "best_model.pth", checkpoint)
+            write_json(self.path / name / "best_model_info.json", checkpoint["history"][-1])
+        self._write_table(checkpoint["history"])
+        save_checkpoint(self.path / LATEST, checkpoint)
+
+    def plot(self, history: list[Row]) -> None:
+        """Draw `loss.png`."""
+        epochs: Any = [row["epoch"] for row in history]
+        series: Any = {
+            label: (epochs, [row[key] for row in history]) for key, label in _PLOTTED.items()
+        }
+        save_figure(self.path / "loss.png", line_chart(series, "epoch", "", log=True))
+
+    def close(self) -> None:
+        """Let another process take the folder."""
+        self._lock.release()
+
+    def _write_table(self, history: list[Row]) -> None:
+        lines = ["\t".join(history[-1])]
+        for row in history:
+            values = (row.get(name) for name in history[-1])
+            lines.append("\t".join("" if value is None else f"{value:.8g}" for value in values))
+        write_text(self.path / "train_log.tsv", "\n".join(lines) + "\n")
+
+    def _note_code_version(self) -> None:
+        checkout = Path(__file__).parents[2]
+        for name, command in (("git_show.txt", ["show", "-s"]), ("git_diff.txt", ["diff", "HEAD"])):
+            if (checkout / ".git").exists() and not (self.path / name).exists():
+                with suppress(FileNotFoundError):
+                    git = subprocess.run(["git", *command], cwd=checkout, capture_output=True)
+                    write_text(self.path / name, git.stdout.decode(errors="replace"))
