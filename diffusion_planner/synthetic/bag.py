@@ -34,7 +34,8 @@ def write_bag(recording: Recording, folder: Path, start_ns: int, rng: Generator)
     """Write a compressed MCAP file and `metadata.yaml` into a new folder."""
     messages = []
     for role, (stamps, payloads) in _serialized(recording, start_ns, rng).items():
-        delays = rng.integers(*(ms * 10**6 for ms in _DELAYS[role]), size=len(stamps))
+        least, most = _DELAYS[role]
+        delays = rng.integers(least * 10**6, most * 10**6, len(stamps))
         received = (stamps + delays).tolist()
         messages += [(time, role, data) for time, data in zip(received, payloads, strict=True)]
     with atomic(folder) as partial:

@@ -130,7 +130,9 @@ def _road_users(
             yield vehicle.route.body, vehicle.first_tick, _moving(poses[:, :2], poses[:, 2])
     for walker in walkers:
         poses = np.column_stack([walker.path, headings(walker.path)])
-        poses = interpolate(walker.along(np.arange(ticks) * TICK), stations(walker.path), poses)
+        poses = interpolate(
+            walker.along(np.arange(ticks, dtype=np.float64) * TICK), stations(walker.path), poses
+        )
         poses = gaussian_filter1d(poses, 3.0, axis=0, mode="nearest")
         yield walker.body, 0, _moving(poses[:, :2], poses[:, 2])
     still = np.zeros(ticks)

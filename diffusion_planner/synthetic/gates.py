@@ -41,7 +41,7 @@ class Gates:
             if vehicle.speed > 1 and vehicle.to_gate < min(_ACCEPTED_GAP * vehicle.speed, _SIGHT)
         }
         requests = [(v, v.gate) for v in asking if v.gate and self._is_green(v.gate)]
-        requests.sort(key=lambda pair: (-self._overdue(pair[0]), -pair[1].rank))
+        requests.sort(key=lambda request: self._precedence(*request), reverse=True)
         claimed: set[Link] = set()
         for vehicle, link in requests:
             overdue = self._overdue(vehicle) > 0
@@ -54,6 +54,10 @@ class Gates:
                 claimed.add(link)
             if vehicle.gate is link and vehicle.speed < 1.5:
                 self.waited[vehicle] += TICK
+
+    def _precedence(self, vehicle: Vehicle, link: Link) -> tuple[bool, float, int]:
+        overdue = self._overdue(vehicle)
+        return overdue > 0 and not vehicle.style.courteous, overdue, link.rank
 
     def _overdue(self, vehicle: Vehicle) -> float:
         return max(0.0, self.waited.get(vehicle, 0.0) - _PATIENCE)

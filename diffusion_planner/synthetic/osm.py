@@ -13,6 +13,7 @@ from diffusion_planner.synthetic.polylines import Array
 # Map coordinates count from the south-west corner of this 100 km square of UTM zone 54 north.
 _GRID, _UTM, _CORNER = "54SVE", "EPSG:32654", (400_000, 3_900_000)
 _LIGHT_HEIGHT = 5.0
+_CROSSWALK_TAGS = {"subtype": "crosswalk", "one_way": "no", "participant:pedestrian": "yes"}
 _PREAMBLE = """<?xml version="1.0" encoding="UTF-8"?>
 <osm version="0.6" generator="diffusion-planner">
   <MetaInfo format_version="1" map_version="1"/>
@@ -26,11 +27,11 @@ def write_map(graph: LaneGraph, folder: Path) -> None:
     osm = _Osm(graph)
     rules = _add_rules(osm, graph)
     for lane in graph.lanes.values():
-        osm.lanelet(lane, "road", id=lane.id, rule=rules.get(lane.id), **_lane_tags(lane))
+        osm.lanelet(lane, _lane_tags(lane), lane.id, rules.get(lane.id))
     for shoulder in graph.shoulders:
-        osm.lanelet(shoulder, "road_shoulder", one_way="yes")
+        osm.lanelet(shoulder, {"subtype": "road_shoulder", "one_way": "yes"})
     for crosswalk in graph.crosswalks:
-        osm.lanelet(crosswalk, "crosswalk", one_way="no", **{"participant:pedestrian": "yes"})
+        osm.lanelet(crosswalk, _CROSSWALK_TAGS)
     for junction in graph.junctions:
         osm.way(junction.outline, type="intersection_area", area="yes")
     for border in graph.borders:
@@ -43,13 +44,14 @@ def write_map(graph: LaneGraph, folder: Path) -> None:
 
 
 def _lane_tags(lane: Lane) -> dict[str, str]:
-    tags = {"one_way": "yes", "speed_limit": f"{lane.speed_limit * 3.6:g}"}
+    tags = {"subtype": "road", "one_way": "yes", "speed_limit": f"{lane.speed_limit * 3.6:g}"}
     return tags | ({"turn_direction": lane.turn} if lane.turn else {})
 
 
 def _add_rules(osm: "_Osm", graph: LaneGraph) -> dict[int, int]:
     """Add stop lines, lights and rights of way. Returns the regulatory element of each lane."""
-    rules, line_of = {}, {}
+    rules: dict[int, int] = {}
+    line_of: dict[int, int] = {}
     for line in graph.stop_lines:
         way = osm.way(line.points, type="stop_line")
         line_of |= dict.fromkeys(line.lanes, way)
@@ -124,12 +126,7 @@ class _Osm:
         return id
 
     def lanelet(
-        self,
-        strip: Strip,
-        subtype: str,
-        id: int | None = None,
-        rule: int | None = None,
-        **tags: str,
+        self, strip: Strip, tags: dict[str, str], id: int | None = None, rule: int | None = None
     ) -> None:
         members = [
             ("way", self._bound(strip.left), "left"),
@@ -137,7 +134,7 @@ class _Osm:
         ]
         if rule is not None:
             members.append(("relation", rule, "regulatory_element"))
-        self.relation(id, members, type="lanelet", subtype=subtype, location="urban", **tags)
+        self.relation(id, members, type="lanelet", location="urban", **tags)
 
     def text(self) -> str:
         x, y, _ = np.array(list(self.nodes)).T

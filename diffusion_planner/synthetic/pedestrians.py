@@ -14,7 +14,7 @@ from diffusion_planner.synthetic.signals import Timing
 
 _KERB_GAP = 1.0  # metres from the kerb at which people wait
 _NOTICE = 2.5  # seconds before reaching the kerb from which drivers give way
-_TIME_TO_START = 7.0  # seconds of red that must remain for someone to step out
+_TIME_TO_START = 12.0  # seconds of red that must remain for someone to step out
 _WALKING, _CYCLING = (1.1, 1.7), (3.0, 5.0)  # m/s
 # Metres from the kerb of the two footways and the two cycleways, which run in opposite senses.
 _FOOTWAYS, _CYCLEWAYS = (1.8, 2.6), (3.5, 4.4)

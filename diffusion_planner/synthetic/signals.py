@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from diffusion_planner.synthetic.lane_graph import LaneGraph
 
-_GREEN = (9.0, 17.0)
+_GREEN = (11.0, 18.0)
 _AMBER = 4.0
 _ALL_RED = 1.0
 
@@ -42,7 +42,7 @@ class Timing:
 
 def draw_timings(graph: LaneGraph, rng: Generator) -> dict[int, Timing]:
     """A timing for each traffic light group."""
-    timings = {}
+    timings: dict[int, Timing] = {}
     for junction in graph.junctions:
         greens = rng.uniform(*_GREEN, len(junction.phases)).tolist()
         cycle = sum(greens) + len(greens) * (_AMBER + _ALL_RED)

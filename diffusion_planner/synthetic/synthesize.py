@@ -1,6 +1,7 @@
 """The `synthesize` command: one town, its map, and bags of drives through it."""
 
 import os
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -38,10 +39,15 @@ class _Bag:
     index: int
     ticks: int
 
-    def __call__(self, progress: Progress) -> None:
+    def __call__(self, progress: Progress) -> OSError | None:
+        """Make it. A failure to write is returned, so that it reaches the parent process."""
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=[self.index]))
-        recording = _stage(self.seed).record(self.ticks, from_rest=self.index % 3 == 0, rng=rng)
-        write_bag(recording, self.folder, _FIRST_STAMP_NS + self.index * _BAG_INTERVAL_NS, rng)
+        recording = _stage(self.seed).record(self.ticks, from_rest=self.index % 3 == 1, rng=rng)
+        try:
+            write_bag(recording, self.folder, _FIRST_STAMP_NS + self.index * _BAG_INTERVAL_NS, rng)
+        except OSError as error:
+            return error
+        return None
 
 
 def synthesize(options: SynthesizeOptions) -> str:
@@ -111,10 +117,8 @@ def _claim(map_folder: Path, bag_folder: Path, options: SynthesizeOptions) -> No
 def _make(bags: list[_Bag], workers: int) -> None:
     for bag in bags:
         recover(bag.folder)
-    results = run_tasks(bags, min(workers, len(bags)), lambda index, share: None)
-    for index, result in tqdm(results, "synthesize", len(bags), unit="bag", disable=None):
-        if isinstance(result, Died):
-            raise InputError(
-                f"{bags[index].folder}: its process ended with status {result.exit_code}; "
-                "run the same command again to finish"
-            )
+    with closing(run_tasks(bags, min(workers, len(bags)), lambda index, share: None)) as results:
+        for index, result in tqdm(results, "synthesize", len(bags), unit="bag", disable=None):
+            if result is not None:
+                cause = "its process died" if isinstance(result, Died) else result.strerror
+                raise InputError(f"{bags[index].folder}: {cause}; the same command resumes here")

@@ -67,7 +67,8 @@ class Vehicle:
 
     def can_stop_before(self, place: float) -> bool:
         """Whether firm braking would end short of `place` on the route."""
-        needed = self.speed * self.speed / (2 * _AMBER_BRAKING) + 0.6 * self.speed
+        speed = self.speed + 0.5 * max(self.acceleration, 0.0)  # by the time it has eased off
+        needed = speed * speed / (2 * _AMBER_BRAKING) + 0.6 * speed + 0.3
         return needed < place - self.along - self.front
 
     def cruising_speed(self) -> float:
@@ -92,6 +93,7 @@ class Vehicle:
         )
         change = max(wanted, -_HARDEST_BRAKING) - self.acceleration
         self.acceleration += max(-_JERK * TICK, min(_JERK * TICK, 0.6 * change))
+        self.acceleration = max(self.acceleration, -math.sqrt(_JERK * speed))  # a soft halt
         self.speed = speed + self.acceleration * TICK
         if self.speed < 0.03 and wanted < 0.3:
             self.speed = self.acceleration = 0.0
