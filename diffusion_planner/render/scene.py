@@ -31,9 +31,10 @@ _STEPS_PER_SECOND = round(1 / DT)
 def scene_figure(scene: Scene, plan: Tensor | None = None, title: str = "") -> Figure:
     """A finished picture of one unbatched scene and, if given, an (80, 3) plan for its ego."""
     figure = Figure(figsize=(9.0, 6.4), dpi=125)
-    axes = figure.add_axes((0.07, 0.165, 0.91, 0.765 if title else 0.815))
+    lines = textwrap.wrap(title, 95)
+    axes = figure.add_axes((0.07, 0.165, 0.91, 0.81 - 0.03 * len(lines)))
     draw_scene(axes, scene, plan)
-    axes.set_title(textwrap.fill(title, 100), loc="left", color=INK, size=10, parse_math=False)
+    axes.set_title("\n".join(lines), loc="left", color=INK, size=10, parse_math=False)
     return figure
 
 
