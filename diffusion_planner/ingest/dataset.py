@@ -131,7 +131,7 @@ def _convert_all(jobs: list[Job], save_root: Path, options: SceneOptions) -> lis
     tasks = [partial(_convert, job, save_root, options, threads) for job in jobs]
     shares, outcomes = [0.0] * len(jobs), []
     layout = "Converting {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(total=len(jobs), bar_format=layout, disable=None, leave=False) as bar:
+    with tqdm(total=len(jobs), bar_format=layout, disable=None, leave=False, smoothing=0) as bar:
 
         def report(index: int, share: float) -> None:
             shares[index] = share
@@ -178,14 +178,15 @@ def _write_recording(
 ) -> folders.Manifest:
     inputs = folders.describe_inputs(job.inputs)
     recording = job.read(lambda share: progress(share * _READING_SHARE))
-    map_path = store_map(save_root / "maps", recording.road_map)
+    map_path = store_map((save_root / "maps").resolve(), recording.road_map)
     count = len(recording.sequences) if isinstance(recording.sequences, Sized) else None
 
     def writing(number: int, share: float) -> None:
         done = (number + share) / count if count else 1 - (1 - share / 2) / 2**number
         progress(_READING_SHARE + (1 - _READING_SHARE) * done)
 
-    with folders.replacing(save_root / job.folder) as folder, ThreadPoolExecutor(threads) as pool:
+    target = (save_root / job.folder).resolve()  # or a relative path to the map could miss
+    with folders.replacing(target) as folder, ThreadPoolExecutor(threads) as pool:
         writer = SceneWriter(folder, job.folder.name, recording.road_map, map_path, options, pool)
         for number, sequence in enumerate(recording.sequences):
             writer.write(number, sequence, partial(writing, number))

@@ -39,6 +39,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 def read_manifest(folder: Path) -> Manifest | None:
     """The manifest of a folder, or None if there is nothing there. Others' folders are refused."""
+    if folder.is_symlink():
+        raise InputError(f"{folder}: is a link, so it cannot be replaced; link the folder above it")
     if not folder.exists() or not any(folder.iterdir()):
         return None
     path = folder / MANIFEST

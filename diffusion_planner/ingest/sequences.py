@@ -14,7 +14,15 @@ from diffusion_planner.ingest.options import ConvertOptions, TopicOptions
 from diffusion_planner.ingest.recording import Recording, Sequence
 from diffusion_planner.ingest.routes import check_on_map, infer_route, route_places
 from diffusion_planner.ingest.streams import Route, Streams
-from diffusion_planner.ingest.ticks import HELD, MAX_VALUE, SECOND, Sampler, Times, is_sane
+from diffusion_planner.ingest.ticks import (
+    HELD,
+    MAX_VALUE,
+    SECOND,
+    STALE_NS,
+    Sampler,
+    Times,
+    is_sane,
+)
 from diffusion_planner.ingest.topics import Role
 from diffusion_planner.scene.layout import TICK_NS
 from diffusion_planner.world.drive import Drive, Poses
@@ -37,6 +45,8 @@ def make_recording(streams: Streams, road_map: RoadMap, options: ConvertOptions)
     sampler = Sampler.of(streams, road_map.origin)
     if sampler.clock_offset:
         notes.append("stamps and receive times are on different clocks: aligned by the odometry")
+    if np.diff(sampler.path["stamp"]).max() > STALE_NS:
+        notes.append("odometry has gaps of over 0.5 s: histories and futures bridge them")
     ticks = _ticks(streams, options.topics, notes)
     check_on_map(road_map, sampler.poses(sampler.held(Role.ODOMETRY, ticks)).position)
 

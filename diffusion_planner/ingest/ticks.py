@@ -24,6 +24,7 @@ MAX_VARIANCE = 0.1  # m², in x or y
 DERIVATIVE_NS = 2 * TICK_NS  # acceleration that is missing is the change of velocity over this
 REPLAY_NS = 10 * SECOND  # stamps this far from the receive times are on another clock
 MAX_VALUE = 1e8  # no real position, speed or size comes near it, and its square fits a float32
+_PART_ROWS = 2**14
 
 HELD = (Role.ODOMETRY, Role.ACCELERATION, Role.OBJECTS, Role.INDICATORS)
 
@@ -122,18 +123,27 @@ class Sampler:
         tick = np.repeat(np.arange(len(held)), count)
         index = np.arange(len(tick)) + (held["first"] - (count.cumsum() - count))[tick]
         usable = is_sane(self.streams.sightings)[index]
-        rows, tick = self.streams.sightings[index[usable]], tick[usable]
-        used, track = np.unique(rows["track"], return_inverse=True)
-        poses = self.poses(rows)
-        sightings = Sightings(
-            track=_copy(track).int(),
-            kind=_copy(rows["kind"]),
-            position=poses.position,
-            forward=forward_axis(poses.orientation),
-            speed=_floats(rows["velocity"]).norm(dim=-1),
-            size=_floats(rows["size"]),
-        )
-        return Tracks.build(_copy(self.streams.uuids[used]), sightings, _copy(tick), len(ticks))
+        sightings = self._sightings(index[usable])
+        used, track = sightings.track.unique(return_inverse=True)
+        uuid, sightings = _copy(self.streams.uuids)[used], sightings.replace(track=track.int())
+        return Tracks.build(uuid, sightings, torch.from_numpy(tick[usable]), len(ticks))
+
+    def _sightings(self, index: NDArray[np.int64]) -> Sightings:
+        """Some rows of the streams' sightings, converted in parts to bound the memory used."""
+        parts = []
+        for part in np.array_split(index, len(index) // _PART_ROWS + 1):
+            rows = self.streams.sightings[part]
+            poses = self.poses(rows)
+            sightings = Sightings(
+                track=_copy(rows["track"]),
+                kind=_copy(rows["kind"]),
+                position=poses.position,
+                forward=forward_axis(poses.orientation),
+                speed=_floats(rows["velocity"]).norm(dim=-1),
+                size=_floats(rows["size"]),
+            )
+            parts.append(sightings.leaves())
+        return Sightings(**{name: torch.cat([p[name] for p in parts]) for name in parts[0]})
 
     def lights(self, ticks: Times) -> Lights:
         """Each group's latest state, until that message's stamp is 5 s old."""

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -66,8 +67,9 @@ def _run_in_pool(
                 else:
                     report(busy[pipe], value)
     finally:
+        for process in workers.values():
+            process.terminate()
         for pipe, process in workers.items():
-            process.kill()
             process.join()
             pipe.close()
 
@@ -84,6 +86,7 @@ def _start(workers: dict[Connection, BaseProcess]) -> Connection:
 def _serve(pipe: Connection) -> None:
     """Run tasks until the parent is gone. An interrupt is the parent's to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that a task clears up its files
     with suppress(EOFError, ConnectionError):
         while True:
             task = pipe.recv()

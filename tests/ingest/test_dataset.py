@@ -13,6 +13,7 @@ import pytest
 
 from diffusion_planner.ingest import scene_files
 from diffusion_planner.ingest.workers import Died, run_tasks
+from diffusion_planner.world.drive import load_drive
 from tests.ingest.bag_builder import DATE, TIME, Story, write_bag, write_map
 from tests.ingest.converter import contents
 
@@ -202,4 +203,17 @@ def test_two_bags_never_share_a_folder(converter):
     assert converter.run(dirs=[first]) == 0
     assert converter.run(dirs=[second]) == 1
     assert converter.refuses(first, second, "same output folder")
+    assert len(converter.ticks()) == 5
+
+
+def test_a_date_linked_to_another_disk_still_finds_its_map(converter, tmp_path):
+    (disk := tmp_path / "another/disk/here").mkdir(parents=True)
+    converter.out.mkdir()
+    (converter.out / DATE).symlink_to(disk)
+    assert converter.convert() == 0
+    assert len(load_drive(next(converter.folder.glob("drives/*")))[0].lanes.id) == 8
+
+    converter.folder.symlink_to(converter.folder.rename(tmp_path / "linked"))
+    assert converter.run("--step", 2) == 1
+    assert converter.refuses(converter.folder, "is a link")
     assert len(converter.ticks()) == 5

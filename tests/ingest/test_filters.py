@@ -28,6 +28,7 @@ def test_stale_messages(converter, topic, role):
     sidecar = converter.sidecar(33)
     assert sidecar["is_skipped"] is True
     assert sidecar["skipping_info"]["incomplete_data_types"] == [role]
+    assert ("odometry has gaps" in converter.stdout) == (topic == bags.ODOMETRY)
 
 
 def test_rejected_scenes_are_only_counted_by_default(converter):
@@ -138,8 +139,8 @@ def test_collisions_with_neighbours(converter, other, flags, label):
     ],
 )
 def test_borders_and_leaving_the_lanes(converter, left, flags, label):
-    aside = story(l=lambda t: left * (t > 3.25), seconds=11.1)
-    converter.convert(aside, *ALL, *flags)
+    aside = story(l=lambda t: left * (3.25 < t < 11.15), seconds=25)  # mostly on the map
+    converter.convert(aside, *ALL, "--step", 999, *flags)
     assert converter.labels() == {31: label}
 
 
