@@ -84,19 +84,19 @@ def read_projector(path: Path) -> Projector | None:
 
 
 def _projector(info: Mapping[str, Any]) -> Projector | None:
-    match info["projector_type"]:
-        case "Local" | "local":  # Autoware wrote it in lower case until 2024
+    match str(info["projector_type"]).lower():
+        case "local":
             return None
-        case "MGRS":
-            grid = str(info.get("mgrs_grid") or "")
+        case "mgrs":
+            grid = str(info.get("mgrs_grid") or "").upper()
             if grid and not _MGRS_GRID.fullmatch(grid):
                 raise ValueError(f"mgrs_grid must name a 100 km square, like 54SUE, not {grid!r}")
             return mgrs(grid)
-        case "LocalCartesianUTM":
+        case "localcartesianutm":
             return utm(*_origin(info))
-        case "LocalCartesian":
+        case "localcartesian":
             return tangent_plane(*_origin(info))
-        case "TransverseMercator":
+        case "transversemercator":
             scale = _number("scale_factor", info.get("scale_factor", UTM_SCALE), 0.5, 2)
             return transverse_mercator(*_origin(info), scale)
     raise ValueError(

@@ -19,7 +19,8 @@ STRIDE = 2.0  # metres between the poses that are matched
 REACH = 6.0  # metres from a centreline within which a pose may belong to its lane
 RUN_ON = 300.0  # least metres of route past the last lane driven
 ROUTE_UNIT = 500.0  # routes run on to a multiple of this length
-MIN_SHARE_ON_MAP = 0.2
+ON_LANE = 4.0  # metres from a centreline that count as on the map
+MIN_SHARE_ON_MAP = 1 / 3
 
 # Costs of the match. One is what a pose pays for lying `_SIDEWAYS` metres off a centreline.
 _SIDEWAYS = 1.5
@@ -30,6 +31,7 @@ _SHOULDER_COST = 0.5
 _NO_LANE_COST = 10.0
 _JUMP_COST = 12.0  # to a lane that does not follow, as in a lane change
 _NO_LANE = -1
+_CROWD = 16  # nearest spots; in a junction they belong to several lanes
 _LOOK_AHEAD = 3  # lanes of a route, the present one included
 
 
@@ -38,16 +40,20 @@ def check_on_map(road_map: RoadMap, position: Tensor) -> None:
     spots = lane_spots(road_map)
     if not len(spots.lane):
         raise InputError("its map has no lane that a vehicle may drive on")
-    points = position[:, :2].double().numpy()
-    _, places = np.unique(points // STRIDE, axis=0, return_index=True)  # standing counts once
-    distance = spots.tree.query(points[places])[0]
-    if (share := np.mean(distance <= REACH)) < MIN_SHARE_ON_MAP:
+    points = position[_strides(position), :2].double().numpy()
+    distance, spot = spots.tree.query(points, range(1, min(_CROWD, len(spots.lane)) + 1))
+    on_lane = distance <= ON_LANE
+    if len(points) > 1:  # merely crossing lanes, as a misplaced drive does, is not enough
+        east, north = np.gradient(points, axis=0).T
+        askew = spots.heading[spot] - np.arctan2(north, east)[:, None]
+        on_lane &= abs(np.cos(askew)) >= math.cos(_ASKEW)
+    if (share := on_lane.any(-1).mean()) < MIN_SHARE_ON_MAP:
         x, y = np.median(points, axis=0) + road_map.origin[:2].numpy()
         raise InputError(
-            f"the drive lies off its map: {share:.0%} of it is within {REACH:.0f} m of a lane, and "
-            f"half is over {np.median(distance):.0f} m away. It is around ({x:.0f}, {y:.0f}), and "
-            f"the map around ({road_map.origin[0]:.0f}, {road_map.origin[1]:.0f}). "
-            "Check the map and its projection"
+            f"the drive lies off its map: {share:.0%} of its path runs along a lane, and its "
+            f"median distance from one is {np.median(distance[:, 0]):.0f} m. The drive is around "
+            f"({x:.0f}, {y:.0f}) and the map around ({road_map.origin[0]:.0f}, "
+            f"{road_map.origin[1]:.0f}); check the map and its projection"
         )
 
 

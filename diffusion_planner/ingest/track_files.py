@@ -63,7 +63,8 @@ def read_tracks(path: Path) -> list[RawTrack]:
         try:
             if not cells["track_id"]:
                 raise ValueError("track_id is empty")
-            rows[cells["track_id"]].append(_row(cells, decimal_comma))
+            name = cells["track_id"].removesuffix(".0")  # as pandas writes whole numbers
+            rows[name].append(_row(cells, decimal_comma))
         except ValueError as error:
             raise InputError(f"{path}: line {line}: {error}") from error
         cases.add(cells.get("case_id"))
@@ -107,9 +108,9 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str], bool]]:
 def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     """The header's line number, its delimiter, and its names in lower case."""
     for number, line in enumerate(lines, 1):
-        if "track_id" in line.lower():
+        if re.search("track[_ ]id", line, re.IGNORECASE):
             delimiter = max(_DELIMITERS, key=line.count)
-            names = [name.strip(' "').lower() for name in line.split(delimiter)]
+            names = [name.strip(' "').lower().replace(" ", "_") for name in line.split(delimiter)]
             if missing := [name for name in REQUIRED if name not in names]:
                 raise InputError(f"{path}: line {number}: the header lacks {', '.join(missing)}")
             if twice := [name for name in (*REQUIRED, *OPTIONAL) if names.count(name) > 1]:

@@ -140,8 +140,13 @@ def test_a_drive_off_its_map_is_told_how_far(road_map):
     poses = along(range(4, 8))
     parked_outside = np.tile([200, 300, 0], (10_000, 1))
     check_on_map(road_map, offsets(road_map, np.concatenate([parked_outside, poses])))
-    with pytest.raises(InputError, match=r"off its map: 0% .* over 250 m away.*\(301, 254\)"):
+    with pytest.raises(InputError, match=r"off its map: 0% .* is 250 m.*\(300, 254\)"):
         check_on_map(road_map, offsets(road_map, poses + np.array([0, 253.7, 0])))
+
+
+def test_a_drive_that_only_crosses_lanes_is_off_its_map(road_map):
+    with pytest.raises(InputError, match="0% of its path runs along a lane"):
+        check_on_map(road_map, offsets(road_map, curve((700, -8, np.pi / 2), 16)))
 
 
 @pytest.mark.parametrize("date", ["2023-12-22", "2024-04-25"])

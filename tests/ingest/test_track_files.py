@@ -26,6 +26,7 @@ def read(tmp_path, text):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n7,", "\n7.0,").replace("_", " "),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ", ").upper(),
         "Junction 4\n\n" + CLEAN + ",,,,,\n\n",
