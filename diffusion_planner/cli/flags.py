@@ -25,7 +25,7 @@ def parse(
 ) -> AnyOptions:
     """Read options from arguments. `refused` gives the reason for flags that mean nothing here."""
     parser = _Parser(prog, description=kind.__doc__, allow_abbrev=False)
-    _add_flags(parser, parser, kind)
+    _add_flags(parser, parser, kind, {})
     known = ["help", *(each.name for each in kind.declared() if not each.metadata["positional"])]
     for name in (word[2:].partition("=")[0] for word in arguments if word.startswith("--")):
         if name in refused:
@@ -41,16 +41,26 @@ def did_you_mean(word: str, known: Sequence[str], prefix: str = "") -> str:
     return f"; did you mean {prefix}{close[0]}?" if close else ""
 
 
-def _add_flags(parser: argparse.ArgumentParser, section: Any, kind: Any) -> None:
+def _add_flags(
+    parser: argparse.ArgumentParser, section: Any, kind: Any, added: dict[str, Field[Any]]
+) -> None:
     for declared in fields(kind):
         if is_group(declared):
             title = declared.name.replace("_", " ")
-            _add_flags(parser, parser.add_argument_group(title), declared.type)
+            _add_flags(parser, parser.add_argument_group(title), declared.type, added)
+        elif declared.name in added:  # plug-ins share a flag by inheriting it
+            if added[declared.name] is not declared:
+                raise InputError(f"--{declared.name} is declared twice; a plug-in must rename it")
         elif declared.metadata["positional"]:
             section.add_argument(declared.name, **_describe(declared) | {"metavar": None})
         else:
             required = declared.default is MISSING
             section.add_argument(f"--{declared.name}", required=required, **_describe(declared))
+        if not is_group(declared):
+            added[declared.name] = declared
+    for title, plugin in kind.alternatives().items():
+        summary = plugin.__doc__.splitlines()[0]
+        _add_flags(parser, parser.add_argument_group(title, summary), plugin, added)
 
 
 def _describe(declared: Field[Any]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ COMMANDS = {
     "synthesize": Command("synthetic.options:SynthesizeOptions", "synthetic.synthesize:synthesize"),
     "list": Command("scene.options:ListOptions", "scene.lists:list_scenes"),
     "split": Command("scene.options:SplitOptions", "scene.split:split"),
+    "augment": Command("evaluation.options:PreviewOptions", "evaluation.preview:preview"),
     "train": Command("training.options:TrainOptions", "training.launch:launch", refused.TRAIN),
     "evaluate": Command("evaluation.options:EvaluateOptions", "evaluation.evaluate:evaluate"),
     "show": Command("evaluation.options:ShowOptions", "evaluation.show:show"),
@@ -51,20 +52,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run(command: Command, arguments: Sequence[str], prog: str) -> int:
-    """Parse, call and print."""
+    """`call`, with a failure turned into one message and an exit status."""
     try:
-        kind = resolve_name(f"diffusion_planner.{command.options}")
-        options = parse(kind, arguments, prog, command.refused)
-        result = resolve_name(f"diffusion_planner.{command.function}")(options)
+        call(command, arguments, prog)
     except InputError as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         return 130
-    if result is not None:
-        print(result)
     return 0
+
+
+def call(command: Command, arguments: Sequence[str], prog: str) -> None:
+    """Parse, call and print."""
+    kind = resolve_name(f"diffusion_planner.{command.options}")
+    options = parse(kind, arguments, prog, command.refused)
+    result = resolve_name(f"diffusion_planner.{command.function}")(options)
+    if result is not None:
+        print(result, flush=True)
 
 
 def _fail(message: str) -> int:

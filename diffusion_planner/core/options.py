@@ -62,6 +62,13 @@ class Options:
         for declared in fields(cls):
             group: Any = declared.type
             yield from group.declared() if is_group(declared) else (declared,)
+        for alternative in cls.alternatives().values():
+            yield from alternative.declared()
+
+    @classmethod
+    def alternatives(cls) -> Mapping[str, type["Options"]]:
+        """Plug-ins by title. All their flags are parsed, and `from_flat` builds the chosen one."""
+        return {}
 
     def flat(self) -> dict[str, Any]:
         """Every option by name, as JSON holds it."""

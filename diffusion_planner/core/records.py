@@ -40,6 +40,16 @@ class Record:
         """Index the leading axes of every tensor."""
         return self.map(lambda tensor: tensor[index])
 
+    def where(self, chosen: Tensor, other: Self) -> Self:
+        """This record where `chosen`, which matches its leading axes, holds; elsewhere `other`."""
+        others = other.leaves()
+        return self.from_leaves(
+            {
+                name: leaf.where(chosen[(..., *(None,) * (leaf.ndim - chosen.ndim))], others[name])
+                for name, leaf in self.leaves().items()
+            }
+        )
+
     def leaves(self, prefix: str = "") -> dict[str, Tensor]:
         """Every tensor by its dotted name."""
         found: dict[str, Tensor] = {}

@@ -1,8 +1,10 @@
-"""The options of `evaluate` and `show`."""
+"""The options of `evaluate`, `show` and `augment`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from diffusion_planner.augment.options import AugmentOptions
+from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.options import Options, option
 from diffusion_planner.scene.options import StoreOptions
 
@@ -34,3 +36,22 @@ class ShowOptions(Options):
         None,
         help="the picture to write: png, svg, pdf... (default: the scene's name, as a png here)",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreviewOptions(Options):
+    """See what the trainer's augmentation flags do to a list of scenes.
+
+    Writes each accepted scene under its own name, sheet.png and statistics.json.
+    """
+
+    path_list: Path = option(help="a path list, or a folder of scenes", positional=True)
+    save_root: Path = option(help="folder to write to; an earlier run's files are replaced")
+    seed: int = option(3407, help="decides every random draw")
+    pictures: int = option(8, help="how many accepted scenes the sheet shows", ge=0, le=100)
+    augmentation: AugmentOptions = field(default_factory=AugmentOptions)
+    store: StoreOptions = field(default_factory=StoreOptions)
+
+    def check(self) -> None:
+        if not self.augmentation.use_data_augment:
+            raise InputError("--use_data_augment False leaves this command nothing to do")

@@ -54,14 +54,54 @@ def separation(a: Boxes, b: Boxes) -> Tensor:
     It is negative exactly where the boxes overlap, and then minus the depth. Elsewhere it is at
     most their distance.
     """
-    turn = a.pose[..., 2] - b.pose[..., 2]
-    cos, sin = turn.cos().abs(), turn.sin().abs()
+    x, y, cos, sin = _relative(a, b)
+    own_x, own_y, other_x, other_y = _reaches(a, b, cos, sin)
+    own = torch.maximum(x.abs() - own_x, y.abs() - own_y)
+    other = torch.maximum((x * cos + y * sin).abs() - other_x, (y * cos - x * sin).abs() - other_y)
+    return torch.maximum(own, other)
 
-    def gap(own: Boxes, other: Boxes) -> Tensor:
-        x, y = points_in_frame(other.pose[..., :2], own.pose).abs().unbind(-1)
-        length, width = other.size.unbind(-1)
-        along = x - (own.size[..., 0] + length * cos + width * sin) / 2
-        across = y - (own.size[..., 1] + length * sin + width * cos) / 2
-        return torch.maximum(along, across)
 
-    return torch.maximum(gap(a, b), gap(b, a))
+def distance(a: Boxes, b: Boxes) -> Tensor:
+    """The shortest distance between the boxes: zero where they overlap."""
+
+    def from_corners(own: Boxes, other: Boxes) -> Tensor:
+        corners = points_in_frame(other.corners(), own.pose[..., None, :])
+        return (corners.abs() - own.size[..., None, :] / 2).relu().norm(dim=-1).amin(-1)
+
+    apart = torch.minimum(from_corners(a, b), from_corners(b, a))
+    return apart.masked_fill(separation(a, b) < 0, 0)
+
+
+def blocked_shifts(a: Boxes, b: Boxes) -> tuple[Tensor, Tensor]:
+    """`a` overlaps `b` when slid to its own left by more than the first and less than the second.
+
+    If no slide makes them overlap, the first is not below the second.
+    """
+    x, y, cos, sin = _relative(a, b)
+    own_x, own_y, other_x, other_y = _reaches(a, b, cos, sin)
+    high = torch.where(x.abs() < own_x, own_y, -torch.inf)
+    low = -own_y
+    for along, across, reach in ((cos, sin, other_x), (-sin, cos, other_y)):
+        scale = 1 / across.abs().clamp(min=1e-7)
+        middle, half = x * along * scale.copysign(across), reach * scale
+        low, high = low.maximum(middle - half), high.minimum(middle + half)
+    return y + low, y + high
+
+
+def _relative(a: Boxes, b: Boxes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The x, y, cos and sin of `b` in the frame of `a`."""
+    east, north, turn = (b.pose[..., axis] - a.pose[..., axis] for axis in range(3))
+    cos, sin = a.pose[..., 2].cos(), a.pose[..., 2].sin()
+    return east * cos + north * sin, north * cos - east * sin, turn.cos(), turn.sin()
+
+
+def _reaches(a: Boxes, b: Boxes, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """How far apart the centres are when the boxes touch: along both axes of `a`, then of `b`."""
+    cos, sin = cos.abs(), sin.abs()
+    a_x, a_y, b_x, b_y = (box.size[..., axis] / 2 for box in (a, b) for axis in range(2))
+    return (
+        a_x + b_x * cos + b_y * sin,
+        a_y + b_x * sin + b_y * cos,
+        b_x + a_x * cos + a_y * sin,
+        b_y + a_x * sin + a_y * cos,
+    )

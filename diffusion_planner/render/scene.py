@@ -48,7 +48,7 @@ def draw_scene(axes: Axes, scene: Scene, plan: Tensor | None = None, legend: boo
     _frame(axes, scene.ego, plan)
     canvas = Canvas(axes)
     draw_road(canvas, scene)
-    _draw_others(canvas, scene)
+    draw_others(canvas, scene)
     _draw_goal(canvas, scene.goal)
     _draw_ego(canvas, scene.ego, plan)
     if legend:
@@ -66,7 +66,8 @@ def _frame(axes: Axes, ego: Ego, plan: Tensor | None) -> None:
     style_axes(axes, "forward (m)", "left (m)")
 
 
-def _draw_others(canvas: Canvas, scene: Scene) -> None:
+def draw_others(canvas: Canvas, scene: Scene) -> None:
+    """Draw the static objects and neighbours of one scene that has no empty slots."""
     static = scene.static_objects
     canvas.boxes(Boxes(static.pose, static.size), STATIC, "static object")
     for kind, color in AGENTS.items():

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from diffusion_planner.core.records import Record, masked
-from diffusion_planner.geometry.poses import points_in_frame, poses_in_frame, rotate
+from diffusion_planner.geometry.poses import poses_in_frame, rotate
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,14 @@ class Scene(Record):
 
             return apply
 
-        points, poses = mover(points_in_frame), mover(poses_in_frame)
+        def points(values: Tensor, valid: Tensor) -> Tensor:
+            """Most numbers of a scene are map points; as complex ones they move far faster."""
+            x, y, heading = pose[..., None, None, :].unbind(-1)
+            turn = torch.complex(heading.cos(), -heading.sin()) * valid[..., None]
+            shifted = torch.view_as_complex(values.contiguous()) - torch.complex(x, y)
+            return torch.view_as_real(shifted * turn)
+
+        poses = mover(poses_in_frame)
         vectors = mover(lambda values, frame: rotate(values, -frame[..., 2]))
 
         def lanes(group: Lanes) -> Lanes:

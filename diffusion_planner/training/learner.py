@@ -75,13 +75,17 @@ class Learner:
                 torch._foreach_lerp_([*self.average.parameters()], [*self.weights], 1 - decay)
         return terms | {"gradient_norm": norm / self.ranks.count}
 
+    def draws(self, batch_size: int) -> Draws:
+        """The next step's draws, for this rank's share of a global batch."""
+        ranks = self.ranks
+        places = torch.arange(ranks.index, batch_size, ranks.count, device=ranks.device)
+        return Draws(self.options.seed, self.steps, places)
+
     def backward(self, scene: Scene, batch_size: int) -> dict[str, Tensor]:
         """Leave the gradient of the global batch's mean loss on the weights."""
         self.optimizer.zero_grad()
-        places = torch.arange(
-            self.ranks.index, batch_size, self.ranks.count, device=scene.goal.device
-        )
-        draws = Draws(self.options.seed, self.steps, places)
+        draws = self.draws(batch_size)
+        places = draws.places
         size = CPU_CHUNK if self.ranks.device.type == "cpu" else len(places)
         totals: dict[str, Tensor] = {}
         for start in range(0, len(places), size):

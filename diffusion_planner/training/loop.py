@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from diffusion_planner.augment.apply import augment
+from diffusion_planner.augment.statistics import Statistics, Tally
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.evaluation import metrics
 from diffusion_planner.model.network import NetworkPlanner
@@ -71,10 +73,16 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
         if journal:
             journal.say(_introduction(options, data, timetable, learner))
         for epoch in range(resumed["epoch"] if resumed else 0, timetable.epochs):
-            loss, details = _train_epoch(learner, data.train, timetable, epoch, options)
+            tally = Tally()
+            loss, details = _train_epoch(learner, data.train, timetable, epoch, options, tally)
             row = (
                 {"epoch": epoch + 1, "train_loss": loss} | _validate(learner, data.valid) | details
             )
+            if options.augmentation.use_data_augment:
+                augmented = Statistics.of(ranks.gather(tally.totals()))
+                row |= {f"augment_{name}": value for name, value in augmented.figures().items()}
+                if journal:
+                    journal.say(str(augmented))
             if journal:
                 journal.record(row, learner.state() | identity, timetable.epochs)
         if journal:
@@ -86,7 +94,12 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
 
 
 def _train_epoch(
-    learner: Learner, store: SceneStore, timetable: Timetable, epoch: int, options: TrainOptions
+    learner: Learner,
+    store: SceneStore,
+    timetable: Timetable,
+    epoch: int,
+    options: TrainOptions,
+    tally: Tally,
 ) -> tuple[float, Row]:
     """The mean loss of one pass over the data, and its other figures."""
     ranks, batches, started = learner.ranks, timetable.batches(epoch), time.perf_counter()
@@ -94,6 +107,10 @@ def _train_epoch(
     hidden = True if ranks.index else None
     sums: dict[str, Tensor] = {}
     for scene in tqdm(scenes, f"epoch {epoch + 1}", len(batches), leave=False, disable=hidden):
+        if options.augmentation.use_data_augment:
+            augmented = augment(scene, learner.draws(timetable.batch_size), options.augmentation)
+            tally.add(augmented)
+            scene = augmented.scene
         rate = options.peak_learning_rate * timetable.rate_factor(learner.steps)
         for name, value in learner.step(scene, timetable.batch_size, rate).items():
             sums[name] = sums.get(name, 0) + value

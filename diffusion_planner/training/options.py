@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from diffusion_planner.augment.options import AugmentOptions
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.options import Options, option
 from diffusion_planner.model.options import ModelOptions
@@ -102,6 +103,7 @@ class TrainOptions(Options):
     ddp: bool = option(True, help="use every visible GPU rather than one")
     model: ModelOptions = field(default_factory=ModelOptions)
     loss: LossOptions = field(default_factory=LossOptions)
+    augmentation: AugmentOptions = field(default_factory=AugmentOptions)
     optimization: OptimizationOptions = field(default_factory=OptimizationOptions)
     store: StoreOptions = field(default_factory=StoreOptions)
     wandb: WandbOptions = field(default_factory=WandbOptions)
@@ -114,7 +116,7 @@ class TrainOptions(Options):
     def recipe(self) -> dict[str, object]:
         """The options that decide the weights, given the data."""
         groups = self.model.resolved().flat() | self.loss.flat() | self.optimization.flat()
-        return groups | {"learning_rate": self.peak_learning_rate}
+        return groups | self.augmentation.flat() | {"learning_rate": self.peak_learning_rate}
 
     def check(self) -> None:
         if not self.exp_name.strip() or Path(self.exp_name).name != self.exp_name:

@@ -1,0 +1,1 @@
+"""Augmenters: they move the ego's start off the recording, and make a target that rejoins it."""

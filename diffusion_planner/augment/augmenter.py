@@ -1,0 +1,55 @@
+"""What an augmenter is. `--help` loads every one, so nothing here imports torch."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.options import Options, option
+
+if TYPE_CHECKING:
+    from diffusion_planner.augment.proposal import Proposal
+    from diffusion_planner.core.draws import Draws
+    from diffusion_planner.scene.scene import Scene
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmenter(Options):
+    """One class: its fields are its flags, and the first line of its docstring is their title."""
+
+    def propose(self, scene: "Scene", draws: "Draws") -> "Proposal":
+        """A new path for the ego of every scene in a batch. Import torch in here."""
+        raise NotImplementedError
+
+    @property
+    def clearance(self) -> float:
+        """Metres that it keeps from road users, for the corridor in pictures."""
+        return 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoisyAugmenter(Augmenter):
+    """An augmenter that takes the flags of history noise."""
+
+    default_noise_std: ClassVar[float] = 0.0
+    noise_scales_state: ClassVar[bool] = False  # whether velocity and acceleration scale too
+
+    ego_past_noise_std: float | None = option(
+        None,
+        help="noise on an augmented history; 0 is none (default: quintic 0.1, frenet 0)",
+        ge=0,
+        le=10,
+    )
+    ego_past_noise_mode: Literal["scale", "jitter"] = option(
+        "scale", help="stretch the history by a factor, or bend it by metres (frenet only)"
+    )
+
+    def check(self) -> None:
+        if self.ego_past_noise_std is None:
+            if not self.default_noise_std:
+                self.forbid("ego_past_noise_mode", because="without --ego_past_noise_std")
+            object.__setattr__(self, "ego_past_noise_std", self.default_noise_std)
+        elif self.ego_past_noise_mode == "scale" and self.ego_past_noise_std >= 0.5:
+            raise InputError(
+                "--ego_past_noise_std must be below 0.5 to scale a history without reversing it, "
+                f"not {self.ego_past_noise_std}"
+            )

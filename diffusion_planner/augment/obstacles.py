@@ -1,0 +1,155 @@
+"""Road users and road borders, as seen from the ego's footprints along a path."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffusion_planner.augment.paths import STEPS
+from diffusion_planner.core.records import Record
+from diffusion_planner.geometry.boxes import Boxes, blocked_shifts, distance, separation
+from diffusion_planner.geometry.poses import direction, points_in_frame
+from diffusion_planner.scene.layout import LineKind
+from diffusion_planner.scene.scene import Scene
+
+FAR = 1e3  # metres; the room where nothing bounds it
+MARGIN = 0.10  # metres between the corridor and what bounds it
+
+# Only the nearest few get an exact test. The next nearest then stands for all the rest, as if it
+# were in the way, so a crowd can cost a candidate but never hide an obstacle.
+_NEAREST_SEGMENTS, _STRETCH = 24, 9  # for each stretch of this many steps
+_NEAREST_USERS = 3
+
+
+def footprints(scene: Scene, poses: Tensor) -> Boxes:
+    """The ego's (B, T) boxes at (B, T, 3) poses."""
+    return Boxes.of_ego(poses, scene.ego.shape[:, None])
+
+
+@dataclass(frozen=True)
+class RoadUsers(Record):
+    """The neighbours, then the static objects, then one empty slot, so that there is always one."""
+
+    boxes: Boxes  # poses (B, N, T, 3) and sizes (B, N, 1, 2)
+    present: Tensor  # (B, N, T)
+
+    @classmethod
+    def of(cls, scene: Scene, steps: slice = slice(None)) -> Self:
+        """As recorded at some of the 111 steps."""
+        others, static = scene.neighbors, scene.static_objects
+
+        def join(past: Tensor, future: Tensor, still: Tensor) -> Tensor:
+            still = pad(still, (0, 0) * (still.ndim - 2) + (0, 1))[:, :, None]
+            still = still.expand(-1, -1, STEPS, *still.shape[3:])
+            return torch.cat([torch.cat([past, future], 2)[:, :, steps], still[:, :, steps]], 1)
+
+        size = pad(torch.cat([others.size[:, :, -1], static.size], 1), (0, 0, 0, 1))
+        boxes = Boxes(join(others.past, others.future, static.pose), size[:, :, None])
+        return cls(boxes, join(others.past_valid, others.future_valid, static.valid))
+
+    def gaps(self, ego: Boxes) -> Tensor:
+        """(B, N, T) `separation` from (B, T) footprints: negative exactly where they overlap."""
+        return torch.where(self.present, separation(ego[:, None], self.boxes), FAR)
+
+    def overlap(self, ego: Boxes) -> Tensor:
+        """(B,) whether (B, T) footprints ever overlap a road user."""
+        return self.gaps(ego).amin((1, 2)) < 0
+
+    def nearest(self, ego: Boxes, gaps: Tensor) -> Tensor:
+        """(B, T) metres from footprints to the nearest road user, given their `gaps`."""
+        gaps = pad(gaps, (0, 0, 0, _NEAREST_USERS), value=FAR)
+        least, slot = gaps.topk(_NEAREST_USERS + 1, 1, largest=False)
+        slot = slot[:, :-1, :, None].clamp(max=self.present.shape[1] - 1)
+        near = self.boxes.map(lambda each: each.take_along_dim(slot, 1))
+        exact = torch.where(least[:, :-1] < FAR, distance(ego[:, None], near), FAR)
+        return exact.amin(1).minimum(least[:, -1])
+
+
+@dataclass(frozen=True)
+class Room(Record):
+    """How many metres a footprint can slide to either side. Negative if it is blocked already."""
+
+    left: Tensor
+    right: Tensor
+
+    @classmethod
+    def beside(cls, ego: Boxes, others: Boxes, present: Tensor) -> Self:
+        """The room that each of the other boxes leaves, on the side where it stands."""
+        low, high = blocked_shifts(ego, others)
+        blocks, on_left = present & (low < high), low + high > 0
+        return cls(
+            torch.where(blocks & on_left, low, FAR), torch.where(blocks & ~on_left, -high, FAR)
+        )
+
+    def within(self, other: Self) -> Self:
+        """The room that both leave."""
+        return type(self)(self.left.minimum(other.left), self.right.minimum(other.right))
+
+    def narrowest(self) -> Tensor:
+        """The room on the tighter side."""
+        return self.left.minimum(self.right)
+
+
+def border_room(scene: Scene, ego: Boxes) -> Room:
+    """The (B, T) room between road borders for (B, T) footprints."""
+    steps = ego.pose.shape[1]
+    step = torch.arange(-(-steps // _STRETCH) * _STRETCH, device=ego.pose.device)
+    stretches = ego[:, step.clamp(max=steps - 1).reshape(-1, _STRETCH)]
+    segments, present, beyond = _nearest_segments(scene, stretches)
+    room = Room.beside(stretches[:, :, :, None], segments[:, :, None], present[:, :, None])
+    return room.map(lambda side: side.amin(-1).minimum(beyond).flatten(1)[:, :steps])
+
+
+def crosses_border(scene: Scene, ego: Boxes) -> Tensor:
+    """(B, T) whether footprints lie across a road border."""
+    return border_room(scene, ego).narrowest() < 0
+
+
+def _nearest_segments(scene: Scene, stretches: Boxes) -> tuple[Boxes, Tensor, Tensor]:
+    """For (B, S, steps) footprints: (B, S, K) pieces of border, which of them are real, and
+    (B, S, 1) metres that all other pieces are away at least."""
+    lines = scene.lines
+    is_border = lines.valid & (lines.kind == LineKind.ROAD_BORDER)
+    spare = (0, _NEAREST_SEGMENTS + 1)
+
+    def flat(values: Tensor, fill: float = 0) -> Tensor:
+        return pad(values.flatten(1), spare, value=fill)[:, None]
+
+    x, y = (flat(each[..., :-1]) for each in lines.points.unbind(-1))
+    dx, dy = (flat(each.diff(dim=-1)) for each in lines.points.unbind(-1))
+    x, y, length = x + dx / 2, y + dy / 2, (dx * dx + dy * dy).sqrt()
+    absent = flat((~is_border * FAR)[..., None].expand_as(lines.points[:, :, 1:, 0]), FAR)
+
+    # Each stretch lies in a rectangle about its middle footprint, and each piece in a circle.
+    frame = stretches.pose[:, :, _STRETCH // 2]
+    corners = points_in_frame(stretches.corners().flatten(2, 3), frame[:, :, None])
+    reach = corners.abs().amax(2, keepdim=True)
+    cos, sin = direction(frame[..., 2:]).unbind(-1)
+    east, north = x - frame[..., :1], y - frame[..., 1:2]
+    along = (east * cos).addcmul_(north, sin).abs_().sub_(reach[..., 0])
+    across = (north * cos).addcmul_(east, -sin).abs_().sub_(reach[..., 1])
+    away = (along.maximum(across) - length / 2).maximum(2 * absent - FAR)
+
+    away, index = away.topk(_NEAREST_SEGMENTS + 1, largest=False)
+    x, y, dx, dy, length = (e.take_along_dim(index[..., :-1], 2) for e in (x, y, dx, dy, length))
+    size = torch.stack([length, torch.zeros_like(length)], -1)
+    return Boxes(torch.stack([x, y, dy.atan2(dx)], -1), size), away[..., :-1] < FAR, away[..., -1:]
+
+
+@dataclass(frozen=True)
+class Corridor(Record):
+    """The room beside the recorded path at each step, less the margins."""
+
+    room: Room  # (B, T)
+    users: Room  # (B, N, T) what each of the `RoadUsers` alone would leave
+
+    @classmethod
+    def of(cls, scene: Scene, poses: Tensor, users: RoadUsers, clearance: float) -> Self:
+        """Along (B, T, 3) poses, among the road users at the same T steps."""
+        ego = footprints(scene, poses)
+        each = Room.beside(ego[:, None], users.boxes, users.present)
+        each = each.map(lambda side: side - max(MARGIN, clearance))
+        borders = border_room(scene, ego).map(lambda side: side - MARGIN)
+        return cls(borders.within(each.map(lambda side: side.amin(1))), each)

@@ -1,0 +1,76 @@
+"""Plug-ins: option classes that are chosen by name, ours or another installed package's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Generic, TypeVar
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.options import Options
+
+Plugin = TypeVar("Plugin", bound=Options)
+
+
+@dataclass(frozen=True)
+class Registry(Generic[Plugin]):
+    """The subclasses of `base` that `--flag` chooses among.
+
+    Another package adds one with an entry point in `group`. Every `--help` imports the module
+    that it names, so that module should not import torch.
+    """
+
+    flag: str
+    group: str
+    base: type[Plugin]
+    built_in: Mapping[str, type[Plugin]]
+
+    @cached_property
+    def plugins(self) -> dict[str, type[Plugin]]:
+        """Every class by name, ours first."""
+        found = dict(self.built_in)
+        for entry in sorted(entry_points(group=self.group), key=lambda entry: entry.name):
+            if entry.name in found:
+                raise self._unusable(entry, "another plug-in has that name")
+            found[entry.name] = self._load(entry)
+        return found
+
+    def sections(self) -> dict[str, type[Options]]:
+        """Every class under the title that `--help` gives its flags."""
+        return {f"with --{self.flag} {name}": kind for name, kind in self.plugins.items()}
+
+    def named(self, name: str) -> type[Plugin]:
+        """The class that `--flag name` chooses."""
+        if name not in self.plugins:
+            raise InputError(f"--{self.flag} must be one of {', '.join(self.plugins)}, not {name}")
+        return self.plugins[name]
+
+    def refuse_others(self, name: str, given: Mapping[str, Any]) -> None:
+        """Raise if `given` holds, at whatever value, an option that only other plug-ins take."""
+        self.named(name)
+        for flag in given:
+            owners = [
+                owner
+                for owner, kind in self.plugins.items()
+                if any(declared.name == flag for declared in kind.declared())
+            ]
+            if owners and name not in owners:
+                raise InputError(
+                    f"--{flag} has no effect with --{self.flag} {name}; "
+                    f"it belongs to {' and '.join(owners)}"
+                )
+
+    def _load(self, entry: EntryPoint) -> type[Plugin]:
+        try:
+            kind = entry.load()
+        except Exception as error:
+            raise self._unusable(entry, f"{type(error).__name__}: {error}") from error
+        if not (isinstance(kind, type) and issubclass(kind, self.base)):
+            raise self._unusable(entry, f"it is not a subclass of {self.base.__name__}")
+        return kind
+
+    def _unusable(self, entry: EntryPoint, cause: str) -> InputError:
+        return InputError(
+            f"the plug-in `{entry.name} = {entry.value}` in {self.group} is unusable ({cause}); "
+            "repair or uninstall its package"
+        )
