@@ -5,7 +5,7 @@ in metres and radians. Floats are float32 and enumerations int64. Whatever a mas
 is zero.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from diffusion_planner.core.records import Record, masked
-from diffusion_planner.geometry.poses import poses_in_frame, rotate
+from diffusion_planner.geometry.poses import wrap_angle
 
 
 @dataclass(frozen=True)
@@ -126,23 +126,28 @@ class Scene(Record):
 
     def transformed(self, pose: Tensor) -> "Scene":
         """The scene with every field expressed in the frame of `pose`, (3,) for each scene."""
+        x, y, heading = pose.unbind(-1)
+        # Points move several times faster as complex numbers than as pairs.
+        origin, turn = torch.complex(x, y), torch.complex(heading.cos(), -heading.sin())
 
-        def mover(move: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-            def apply(values: Tensor, valid: Tensor | None = None) -> Tensor:
-                frame = pose.reshape(*pose.shape[:-1], *(1,) * (values.ndim - pose.ndim), 3)
-                return move(values, frame) if valid is None else masked(move(values, frame), valid)
+        def across(own: Tensor, values: Tensor) -> Tensor:
+            """One value for each scene, shaped to meet all of that scene's `values`."""
+            return own.reshape(own.shape + (1,) * (values.ndim - 1 - own.ndim))
 
-            return apply
+        def vectors(values: Tensor) -> Tensor:
+            turned = torch.complex(*values.unbind(-1)) * across(turn, values)
+            return torch.view_as_real(turned)
 
         def points(values: Tensor, valid: Tensor) -> Tensor:
-            """Most numbers of a scene are map points; as complex ones they move far faster."""
-            x, y, heading = pose[..., None, None, :].unbind(-1)
-            turn = torch.complex(heading.cos(), -heading.sin()) * valid[..., None]
-            shifted = torch.view_as_complex(values.contiguous()) - torch.complex(x, y)
-            return torch.view_as_real(shifted * turn)
+            shifted = torch.view_as_complex(values.contiguous()) - across(origin, values)
+            return torch.view_as_real(shifted.mul_(across(turn, values) * valid[..., None]))
 
-        poses = mover(poses_in_frame)
-        vectors = mover(lambda values, frame: rotate(values, -frame[..., 2]))
+        def poses(values: Tensor, valid: Tensor | None = None) -> Tensor:
+            xs, ys, headings = values.unbind(-1)
+            place = (torch.complex(xs, ys) - across(origin, values)) * across(turn, values)
+            moved = [place.real, place.imag, wrap_angle(headings - across(heading, values))]
+            kept = 1 if valid is None else across(valid, values).to(values.dtype)
+            return torch.stack([each * kept for each in moved], -1)
 
         def lanes(group: Lanes) -> Lanes:
             return group.replace(
