@@ -139,7 +139,7 @@ class Scene(Record):
             return torch.view_as_real(turned)
 
         def points(values: Tensor, valid: Tensor) -> Tensor:
-            shifted = torch.view_as_complex(values.contiguous()) - across(origin, values)
+            shifted = torch.complex(*values.unbind(-1)) - across(origin, values)
             return torch.view_as_real(shifted.mul_(across(turn, values) * valid[..., None]))
 
         def poses(values: Tensor, valid: Tensor | None = None) -> Tensor:
