@@ -26,7 +26,9 @@ _LIGHT_RANGE = 150.0
 _WARM_UP, _RUN_OUT = 100, 10  # ticks simulated before and after the recording
 _AT_REST = 32  # ticks: one whole history, so that the first scene is the one that pulls away
 _GOAL_BEYOND = (200.0, 400.0)  # metres of route left when the recording ends
-_FASTEST_MEAN_SPEED = 12.0  # m/s
+_SLOWEST_MEAN_SPEED, _FASTEST_MEAN_SPEED = 2.5, 12.0  # m/s
+_SHORTEST_DRIVE = 60.0  # metres; the converter drops a drive under 50
+_ATTEMPTS = 20
 _PER_TURN = 320.0  # metres of route, at most
 _INDICATE_BEFORE = 30.0
 # How long another has waited is not in a scene, so the ego does not act on it.
@@ -42,7 +44,18 @@ class Stage:
         self.pavements = Pavements(self.network)
 
     def record(self, ticks: int, from_rest: bool, rng: Generator) -> Recording:
-        """Simulate one drive with its own route, parked cars, people and light timings."""
+        """Simulate one drive with its own route, parked cars, people and light timings.
+
+        A drive that hardly gets anywhere is drawn again.
+        """
+        far_enough = max(_SHORTEST_DRIVE, _SLOWEST_MEAN_SPEED * ticks * TICK)
+        for _ in range(_ATTEMPTS):
+            recording = self._attempt(ticks, from_rest, rng)
+            if stations(recording.ego.position)[-1] > far_enough:
+                break
+        return recording
+
+    def _attempt(self, ticks: int, from_rest: bool, rng: Generator) -> Recording:
         total = _WARM_UP + ticks + _RUN_OUT
         links = _ego_links(self.network, total * TICK, rng)
         way = np.concatenate([link.points for link in links])
@@ -118,6 +131,17 @@ def _moving(position: Array, heading: Array) -> Motion:
     return Motion(position, heading, speed, np.gradient(speed, TICK), np.gradient(heading, TICK))
 
 
+def _walking(walker: Walker, ticks: int) -> Motion:
+    """People face the way they move, and keep facing it while they stand."""
+    times = np.arange(ticks, dtype=np.float64) * TICK
+    position = interpolate(walker.along(times), stations(walker.path), walker.path)
+    position = gaussian_filter1d(position, 4.0, axis=0, mode="nearest")
+    dx, dy = np.gradient(position, TICK, axis=0).T
+    moves = np.hypot(dx, dy) >= min(0.05, np.hypot(dx, dy).max())
+    heading = np.interp(times, times[moves], np.unwrap(np.arctan2(dy[moves], dx[moves])))
+    return _moving(position, heading)
+
+
 def _road_users(
     vehicles: list[Vehicle], walkers: list[Walker], parking: Parking, ticks: int
 ) -> Iterator[tuple[Body, int, Motion]]:
@@ -129,12 +153,7 @@ def _road_users(
             poses = interpolate(vehicle.history, np.arange(float(len(path))), poses)
             yield vehicle.route.body, vehicle.first_tick, _moving(poses[:, :2], poses[:, 2])
     for walker in walkers:
-        poses = np.column_stack([walker.path, headings(walker.path)])
-        poses = interpolate(
-            walker.along(np.arange(ticks, dtype=np.float64) * TICK), stations(walker.path), poses
-        )
-        poses = gaussian_filter1d(poses, 3.0, axis=0, mode="nearest")
-        yield walker.body, 0, _moving(poses[:, :2], poses[:, 2])
+        yield walker.body, 0, _walking(walker, ticks)
     still = np.zeros(ticks)
     for car in (car for cars in parking.values() for car in cars):
         position = np.broadcast_to(car.position, (ticks, 2))

@@ -63,7 +63,7 @@ def synthesize(options: SynthesizeOptions) -> str:
         with FileLock(options.save_root / f".{name}.lock", blocking=False):
             _claim(map_folder, bag_folder, options)
             missing = [bag for bag in bags if not bag.folder.exists()]
-            _make(missing, options.num_workers or os.cpu_count() or 1)
+            _make(missing, options.num_workers or _cores())
     except Timeout as error:
         raise InputError(f"{bag_folder}: another run is writing it") from error
     kept = f" ({len(bags) - len(missing)} already there)" if len(missing) < len(bags) else ""
@@ -81,6 +81,11 @@ def town_of(seed: int) -> LaneGraph:
 @lru_cache(maxsize=1)
 def _stage(seed: int) -> Stage:
     return Stage(town_of(seed))
+
+
+def _cores() -> int:
+    """Counted here because `core.devices` would load torch, which nothing else here needs."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _split(ticks: int) -> list[int]:

@@ -121,8 +121,8 @@ class _Builder:
             turn: Turn = "straight" if abs(angle) < 0.5 else "left" if angle > 0 else "right"
             pairs = {
                 "straight": [(index, index) for index in range(entry.street.lanes)],
-                "left": [(entry.street.lanes - 1, to.street.lanes - 1)],
-                "right": [(0, 0)],
+                "left": [(entry.street.lanes - 1, index) for index in range(to.street.lanes)],
+                "right": [(0, index) for index in range(to.street.lanes)],
             }
             for pair in pairs[turn]:
                 id = next(self.ids)

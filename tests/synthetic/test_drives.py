@@ -68,6 +68,13 @@ def test_the_ego_mostly_moves_and_is_never_stuck(drives):
     assert max(audit.longest_wait(recording) for _, recording in drives) < 45
 
 
+def test_short_drives_go_far_enough_to_convert(drives):
+    stage = Stage(drives[0][0])
+    for seed in range(6):
+        recording = stage.record(150, from_rest=True, rng=np.random.default_rng(seed))
+        assert shapely.LineString(recording.ego.position).length > 55
+
+
 def test_it_stops_at_red_and_for_pedestrians(drives):
     at_red = for_someone = 0
     for graph, recording in drives:
@@ -143,7 +150,7 @@ def test_tracks_move_as_they_report(drives):
         motion = track.motion
         velocity = motion.speed[:, None] * audit.forward(motion.heading)
         error = np.diff(motion.position, axis=0) / 0.1 - (velocity[1:] + velocity[:-1]) / 2
-        assert np.hypot(*error.T).max(initial=0) < (0.8 if track.body.label > BUS else 0.3)
+        assert np.hypot(*error.T).max(initial=0) < 0.3
 
 
 def test_traffic_fills_a_lane_graph_that_is_no_town():
