@@ -2,4 +2,17 @@
 
 CONVERT = {"cpp_binary_path": "conversion needs no compiled converter; leave the flag out"}
 
-TRAIN: dict[str, str] = {}
+_SIZES = (
+    "future_len time_len agent_num agent_state_dim predicted_neighbor_num static_objects_num "
+    "static_objects_state_dim lane_num lane_len route_num route_len polygon_num polygon_len "
+    "line_string_num line_string_len"
+)
+_OPEN_LOOP = "this release validates in open loop only"
+
+TRAIN = {
+    **dict.fromkeys(_SIZES.split(), "array sizes are the Autoware node's, and padding is free"),
+    "encoder_mixer_depth": "this network has no mixer; see --preset",
+    "port": "`train` finds a free port itself, and torchrun has --master_port",
+    "closed_loop_npz_root": _OPEN_LOOP,
+    "closed_loop_replan_interval": _OPEN_LOOP,
+}

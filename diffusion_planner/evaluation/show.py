@@ -14,6 +14,7 @@ from diffusion_planner.scene.npz import load_scene
 
 def show(options: ShowOptions) -> str:
     """Draw the scene and say where the picture is."""
+    out = options.out or Path(f"{options.scene.stem}.png")
     scene, title, poses = load_scene(options.scene), options.scene.name, None
     if options.planner:
         plan = load_planner(options.planner, torch.device("cpu"))(scene[None])
@@ -21,6 +22,5 @@ def show(options: ShowOptions) -> str:
         if scene.ego.has_target:
             errors = measure(plan, scene[None])
             title += f"    ADE {errors['ade'].item():.2f} m, FDE {errors['fde'].item():.2f} m"
-    out = options.out or Path(f"{options.scene.stem}.png")
     save_figure(out, scene_figure(scene, poses, title))
     return f"Picture: {out}"

@@ -1,4 +1,8 @@
-"""The diffusion transformer: noisy futures of all agents in, clean ones out."""
+"""The diffusion transformer: noisy futures of all agents in, clean ones out.
+
+It works relative to a first guess made from the encoding alone. A denoiser that had to rebuild
+the whole trajectory from the sample would add its error of reconstruction at every solver step.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -30,6 +34,8 @@ class Context:
     encoding: Encoding
     agents: Agents
     memories: list[tuple[Tensor, ...]]  # each layer's keys and values of the scene
+    controls: Tensor  # (A, `trajectory.CONTROLS`) of the first guess
+    guess: Tensor  # (A, 80, 3) its poses
 
 
 class Denoiser(nn.Module):
@@ -44,14 +50,19 @@ class Denoiser(nn.Module):
         self.embed_sample = mlp(trajectory.READINGS, 2 * width, width)
         self.embed_time = nn.Sequential(mlp(2 * _TIME_WAVES, width, width), nn.GELU())
         self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(depth))
-        self.ego_head = _Head(width + CUES + trajectory.READINGS, 512)
-        self.neighbor_head = _Head(width, 2 * width)
+        self.ego_guess = _Head(width + CUES, 512)
+        self.neighbor_guess = _Head(width, 2 * width)
+        self.correction = _Head(width + trajectory.READINGS, 2 * width)
+        self.to_poses = (
+            trajectory.drive if options.use_velocity_representation else trajectory.place
+        )
 
     def context(self, encoding: Encoding, neighbors: Neighbors) -> Context:
         """Prepare for any number of calls on one batch."""
         blocks = cast(Iterable[_Block], self.blocks)
         memories = [block.to_scene.remember(encoding.tokens, encoding.packing) for block in blocks]
-        return Context(encoding, Agents.of(encoding.speed, neighbors), memories)
+        agents = Agents.of(encoding.speed, neighbors)
+        return Context(encoding, agents, memories, *self._guess(encoding, agents))
 
     def forward(
         self, noisy: Tensor, time: Tensor, context: Context, draws: Draws | None = None
@@ -65,28 +76,28 @@ class Denoiser(nn.Module):
         return self._decode(tokens, readings, context)
 
     @in_float32
+    def _guess(self, encoding: Encoding, agents: Agents) -> tuple[Tensor, Tensor]:
+        egos = torch.cat([encoding.tokens[: agents.egos], encoding.cues], -1)
+        others = encoding.tokens[agents.egos : len(agents.pose)]
+        controls = torch.cat([self.ego_guess(egos), self.neighbor_guess(others)])
+        return controls, self.to_poses(controls, agents)
+
+    @in_float32
     def _embed(self, noisy: Tensor, time: Tensor, context: Context) -> tuple[Tensor, ...]:
         agents = context.agents
         alpha, sigma = self.schedule.levels(time)
-        readings = self.normalizer.read(
-            noisy, agents.packing.per_row(alpha), agents.packing.per_row(sigma), agents
-        )
-        phase = (alpha / sigma).log()[:, None] * torch.arange(
-            1, _TIME_WAVES + 1, device=time.device
-        )
-        condition = self.embed_time(torch.cat([(phase / 5).sin(), (phase / 5).cos()], -1))
+        levels = agents.packing.per_row(alpha), agents.packing.per_row(sigma)
+        readings = self.normalizer.read(noisy, context.guess.detach(), *levels, agents)
+        waves = torch.arange(1, _TIME_WAVES + 1, device=time.device) / 5
+        phase = (alpha / sigma).log()[:, None] * waves
+        condition = self.embed_time(torch.cat([phase.sin(), phase.cos()], -1))
         tokens = context.encoding.tokens[: len(noisy)] + self.embed_sample(readings)
         return tokens, readings, condition
 
     @in_float32
     def _decode(self, tokens: Tensor, readings: Tensor, context: Context) -> Tensor:
-        tokens, egos = _normalized(tokens), context.agents.egos
-        ego = self.ego_head(torch.cat([tokens[:egos], context.encoding.cues, readings[:egos]], -1))
-        controls = torch.cat([ego, self.neighbor_head(tokens[egos:])])
-        to_poses = (
-            trajectory.drive if self.options.use_velocity_representation else trajectory.place
-        )
-        return to_poses(controls, context.agents)
+        correction = self.correction(torch.cat([_normalized(tokens), readings], -1))
+        return self.to_poses(context.controls.detach() + 0.3 * correction, context.agents)
 
 
 class _Head(nn.Module):

@@ -18,7 +18,7 @@ class Trunk(NamedTuple):
     decoder_depth: int
 
 
-PRESETS = {"tiny": Trunk(64, 2, 1, 2), "small": Trunk(128, 4, 3, 2), "base": Trunk(256, 8, 6, 3)}
+PRESETS = {"tiny": Trunk(64, 2, 1, 1), "small": Trunk(128, 4, 3, 2), "base": Trunk(256, 8, 6, 3)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,18 +51,21 @@ class Straight:
 SCHEDULES: dict[str, Schedule] = {"x_start": VariancePreserving(), "flow_matching": Straight()}
 
 
-def solver_times(schedule: Schedule, steps: int) -> Tensor:
-    """(steps + 1,) float64 times from 1 to `END_TIME`, even in log(alpha / sigma)."""
+def time_at(schedule: Schedule, progress: Tensor) -> Tensor:
+    """The time, from 1 to `END_TIME`, at a share of the way through log(alpha / sigma).
+
+    The solver's steps and the times drawn in training are both even in this measure.
+    """
     alpha, sigma = schedule.levels(torch.tensor([1, END_TIME], dtype=torch.float64))
     first, last = (alpha / sigma).log().tolist()
-    return schedule.time_of(torch.linspace(first, last, steps + 1, dtype=torch.float64))
+    return schedule.time_of(first + (last - first) * progress)
 
 
 def solve(
     predict_clean: Callable[[Tensor, float], Tensor], noise: Tensor, schedule: Schedule, steps: int
 ) -> Tensor:
     """The sample at `END_TIME`, by second-order multistep DPM-Solver++ as the node runs it."""
-    times = solver_times(schedule, steps)
+    times = time_at(schedule, torch.linspace(0, 1, steps + 1, dtype=torch.float64))
     levels = zip(*(each.tolist() for each in (times, *schedule.levels(times))), strict=True)
     sample, previous = noise, None
     for (time, alpha, sigma), (_, next_alpha, next_sigma) in pairwise(levels):

@@ -31,19 +31,21 @@ class Normalizer(nn.Module):
         """(A, 80, 3) poses as the (A, 80, 4) clean sample."""
         return (widen(poses) - self.mean[_kind(agents)]) / self.std[_kind(agents)]
 
-    def read(self, noisy: Tensor, alpha: Tensor, sigma: Tensor, agents: Agents) -> Tensor:
-        """(A, `READINGS`): what a noisy sample at (A,) levels says beyond "each agent coasts".
+    def read(
+        self, noisy: Tensor, guess: Tensor, alpha: Tensor, sigma: Tensor, agents: Agents
+    ) -> Tensor:
+        """(A, `READINGS`): what a noisy sample at (A,) levels says beyond (A, 80, 3) guessed poses.
 
-        The difference from coasting is averaged over half seconds, turned into the agent's frame
-        and shrunk by its signal-to-noise ratio. So it has unit size once the sample is clean, and
-        vanishes while it is all noise, which is why plans from zero noise are as good as any.
+        The difference is averaged over half seconds, turned into the agent's frame and shrunk by
+        its signal-to-noise ratio. So it has unit size once the sample is clean, and vanishes
+        while the sample is all noise, or agrees with the guess.
         """
         alpha, sigma, std = alpha[:, None, None], sigma[:, None, None], self.std[_kind(agents)]
-        difference = (noisy - alpha * self(agents.coasting(), agents)) * std
+        difference = (noisy - alpha * self(guess, agents)) * std
         windows = difference.unflatten(1, (-1, _WINDOW)).mean(2).unflatten(-1, (2, 2))
         own = rotate(windows, -agents.pose[:, 2, None, None]).flatten(2)
         time = future_times(noisy.device)[_WINDOW - 1 :: _WINDOW, None]
-        typical = torch.cat([(0.2 * time**2).expand(-1, 2), (0.05 * time).expand(-1, 2)], -1)
+        typical = torch.cat([(0.1 * time**2).expand(-1, 2), (0.02 * time).expand(-1, 2)], -1)
         signal = alpha * typical
         return (own * signal / (signal**2 + (sigma * std) ** 2 / _WINDOW)).flatten(1)
 

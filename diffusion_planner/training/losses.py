@@ -13,7 +13,7 @@ from diffusion_planner.geometry.poses import rotate
 from diffusion_planner.model.agents import Agents
 from diffusion_planner.model.layers import trunk_precision
 from diffusion_planner.model.network import Network
-from diffusion_planner.model.schedule import END_TIME
+from diffusion_planner.model.schedule import time_at
 from diffusion_planner.scene.layout import DT, FUTURE, NEIGHBOR_SLOTS
 from diffusion_planner.scene.scene import Scene
 from diffusion_planner.training.clearance import border_intrusion, neighbor_intrusion
@@ -38,7 +38,7 @@ class Objective(nn.Module):
             agents = context.agents
             target, known = _targets(scene, agents)
             clean = denoiser.normalizer(target, agents)
-            time = END_TIME + (1 - END_TIME) * draws.uniform("diffusion time")
+            time = time_at(denoiser.schedule, draws.uniform("diffusion time"))
             alpha, sigma = (
                 agents.packing.per_row(level)[:, None, None]
                 for level in denoiser.schedule.levels(time)
@@ -47,7 +47,8 @@ class Objective(nn.Module):
             logits = network.turn_indicator_logits(clean, context)
 
         egos, owner = agents.egos, agents.packing.scene[agents.egos :]
-        error = masked(self._error(poses, target), known).sum(-1)
+        both = torch.stack([context.guess, poses])
+        error = masked(self._error(both, target).mean(0), known).sum(-1)
         steps = scene.neighbors.future_valid.sum((1, 2)).clamp(min=1)
         terms = {
             "ego": options.alpha_planning_loss * error[:egos].sum() / FUTURE,
@@ -61,7 +62,7 @@ class Objective(nn.Module):
         return terms
 
     def _error(self, poses: Tensor, target: Tensor) -> Tensor:
-        """(A, 80) weighted error of each step, along and across the recorded heading."""
+        """(..., A, 80) weighted error of each step, along and across the recorded heading."""
         options = self.options
 
         def size(miss: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class Objective(nn.Module):
         miss = poses[..., :2] - target[..., :2]
         error = size(miss)
         if self.network.options.use_velocity_representation:
-            velocity_miss = miss.diff(dim=1, prepend=torch.zeros_like(miss[:, :1])) / DT
+            velocity_miss = miss.diff(dim=-2, prepend=torch.zeros_like(miss[..., :1, :])) / DT
             error = size(velocity_miss) + options.hybrid_loss_omega * error
         chord_squared = 2 - 2 * (poses[..., 2] - target[..., 2]).cos()
         return error + options.coeff_heading_l2_loss * chord_squared

@@ -1,0 +1,25 @@
+import json
+
+import pytest
+
+from diffusion_planner.cli.main import main
+
+
+def test_the_demo_runs_the_whole_chain_on_recordings_held_out(tmp_path, capsys):
+    pytest.importorskip("lanelet2")
+    assert main(["demo", "--out", str(tmp_path), "--minutes", "4.5", "--max_steps", "3"]) == 0
+    assert str(tmp_path / "report/report.html") in capsys.readouterr().out.splitlines()[-1]
+
+    def recordings(name):
+        return {path.rpartition("/")[0] for path in json.loads((tmp_path / name).read_text())}
+
+    report = json.loads((tmp_path / "report/report.json").read_text())
+    seen = recordings("train_split/train.json") | recordings("train_split/valid.json")
+    assert report["scenes"] > 50
+    assert not recordings(report["valid_set_list"]) & seen
+
+
+def test_the_demo_leaves_a_used_folder_alone(tmp_path, capsys):
+    (tmp_path / "notes.txt").touch()
+    assert main(["demo", "--out", str(tmp_path)]) == 1
+    assert "is not empty" in capsys.readouterr().err

@@ -1,0 +1,56 @@
+import pytest
+import torch
+
+from diffusion_planner.model import trajectory
+from diffusion_planner.model.agents import Agents
+from diffusion_planner.model.features import ego_speed
+from diffusion_planner.model.packing import Packing
+from diffusion_planner.model.route import STATIONS, RouteAhead, station_distances
+from tests.model.samples import FUTURE_TIMES, circle_scene, on_circle
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(("speed", "acceleration"), [(0.3, 0), (8, 0), (8, -2), (-1, 0.2)])
+def test_speed_is_read_from_the_history_without_lag(speed, acceleration):
+    past = circle_scene(speed, acceleration).ego.past
+    assert ego_speed(past[None]).item() == pytest.approx(speed, abs=0.01)
+
+
+def test_stations_lie_along_the_route_until_it_ends():
+    ahead = RouteAhead.of(circle_scene(radius=20.0).route[None])[0]
+    distance = station_distances(CPU)
+    assert torch.equal(ahead.valid, distance < 90)
+    expected = on_circle(distance, 20.0)[ahead.valid]
+    assert expected[-1, 2] > torch.pi  # headings do not wrap
+    torch.testing.assert_close(ahead.pose[ahead.valid], expected, atol=0.04, rtol=0)
+    assert ahead.lane_start.tolist() == pytest.approx([-10, 15, 40, 65], abs=0.03)
+
+
+def test_a_road_user_is_located_along_the_route():
+    ahead = RouteAhead.of(circle_scene().route[None])
+    place = ahead.locate(on_circle(torch.tensor([33.0]), 80.0, left=2), torch.tensor([0]))
+    assert place[0].tolist() == pytest.approx([33, 2, 0], abs=0.1)
+
+
+@pytest.mark.parametrize("to_poses", [trajectory.drive, trajectory.place])
+def test_zero_controls_coast(to_poses):
+    agents = Agents.of(torch.tensor([7.0]), circle_scene(neighbors=0).neighbors[None])
+    poses = to_poses(torch.zeros(1, trajectory.CONTROLS), agents)[0]
+    torch.testing.assert_close(poses, FUTURE_TIMES[:, None] * torch.tensor([7.0, 0, 0]))
+
+
+def test_a_steady_bend_drives_a_circle():
+    agents = Agents.of(torch.tensor([7.0]), circle_scene(neighbors=0).neighbors[None])
+    turn = station_distances(CPU) / 50 / (torch.arange(STATIONS) / 6).tanh().clamp(min=1e-6)
+    controls = torch.cat([torch.zeros(trajectory.CONTROLS - STATIONS), turn])
+    poses = trajectory.drive(controls[None], agents)[0]
+    torch.testing.assert_close(poses, on_circle(7 * FUTURE_TIMES, 50.0), atol=0.03, rtol=0)
+
+
+def test_packing_closes_the_gaps_between_groups():
+    first = torch.tensor([[1, 0, 1], [0, 0, 0]]).bool()
+    second = torch.tensor([[0, 1], [1, 1]]).bool()
+    packing, rows = Packing.of([first, second]), torch.arange(1.0, 6)[:, None]
+    assert packing.spread(rows)[..., 0].tolist() == [[1, 2, 3], [4, 5, 0]]
+    assert torch.equal(packing.collect(packing.spread(rows)), rows)

@@ -1,0 +1,88 @@
+import pytest
+import torch
+
+from diffusion_planner.core.draws import Draws
+from diffusion_planner.scene.layout import AgentKind
+from diffusion_planner.training.clearance import border_intrusion, neighbor_intrusion
+from diffusion_planner.training.data import Timetable
+from diffusion_planner.training.losses import Objective
+from diffusion_planner.training.options import LossOptions, OptimizationOptions
+from tests.model.samples import FUTURE_TIMES, circle_scene, on_circle, tiny_network
+
+STRAIGHT = 1e4  # a radius
+LOSS = LossOptions(coeff_neighbor_collision_loss=1)
+
+
+def driving(left):
+    return on_circle(5 * FUTURE_TIMES, STRAIGHT, left)[None]
+
+
+@pytest.mark.parametrize(("left", "depth"), [(0, 0), (1.7, 0), (1.9, 0.15), (-2.3, 0.55)])
+def test_border_intrusion_is_the_depth_into_the_margin(left, depth):
+    """The car is 2 m wide, the borders are 3 m away, and the margin is 0.25 m."""
+    scene = circle_scene(5.0, radius=STRAIGHT)[None]
+    assert border_intrusion(driving(left), scene, LOSS).item() == pytest.approx(depth, abs=0.01)
+
+
+def test_the_drivers_own_close_pass_costs_nothing():
+    scene = circle_scene(5.0, radius=STRAIGHT)[None]
+    scene = scene.replace(ego=scene.ego.replace(future=driving(1.9)))
+    assert border_intrusion(driving(1.9), scene, LOSS).item() == 0
+    assert border_intrusion(driving(2.0), scene, LOSS).item() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("kind", "depth"),
+    [(AgentKind.VEHICLE, 0.05), (AgentKind.BICYCLE, 0.3), (AgentKind.PEDESTRIAN, 0.8)],
+)
+def test_each_kind_of_neighbour_has_its_margin(kind, depth):
+    """The neighbour, 1.5 m wide, keeps level with the ego; the plan leaves it 0.2 m."""
+    scene = circle_scene(5.0, radius=STRAIGHT, neighbors=1)[None]
+    others = scene.neighbors.replace(
+        future=driving(4.0)[None], kind=scene.neighbors.kind * 0 + kind
+    )
+    found = neighbor_intrusion(driving(2.05), scene.replace(neighbors=others), LOSS)
+    assert found.item() == pytest.approx(depth, abs=0.01)
+
+
+def terms(scene):
+    objective = Objective(tiny_network(), LOSS)
+    found = objective(scene[None], Draws(0, 0, torch.arange(1)))
+    sum(found.values()).backward()
+    assert all(weight.grad.isfinite().all() for weight in objective.parameters())
+    return found
+
+
+def test_missing_indicators_are_left_out_of_the_loss():
+    scene = circle_scene()
+    assert terms(scene)["turn_indicator"] > 0
+    silent = scene.ego.replace(turn_indicators=scene.ego.turn_indicators * 0)
+    assert terms(scene.replace(ego=silent))["turn_indicator"] == 0
+
+
+def test_steps_after_a_track_ends_are_left_out_of_the_loss():
+    scene = circle_scene()
+    others = scene.neighbors
+    junk = others.replace(future=torch.where(others.future_valid[..., None], others.future, 50))
+    assert not others.future_valid.all()
+    assert terms(scene.replace(neighbors=junk)) == terms(scene)
+
+
+def test_every_weight_gets_a_finite_gradient_in_an_empty_world():
+    scene = circle_scene(speed=0.0)
+    empty = scene.replace(**{name: group[:0] for name, group in scene.groups().items()})
+    assert terms(empty)["neighbors"] == 0
+
+
+def test_the_rate_warms_up_and_decays():
+    timetable = Timetable(45, OptimizationOptions(batch_size=10, train_epochs=3, warm_up_epoch=1))
+    rates = [timetable.rate_factor(step) for step in range(timetable.steps)]
+    assert rates == [0.25, 0.5, 0.75, 1, 1, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.125]
+
+
+def test_each_epoch_meets_scenes_once_in_an_order_of_its_own():
+    timetable = Timetable(40, OptimizationOptions(batch_size=10, max_steps=9))
+    first, second, last = (timetable.batches(epoch) for epoch in range(timetable.epochs))
+    assert sorted(first.flat) == sorted(second.flat) == list(range(40))
+    assert (first != second).any()
+    assert last.shape == (1, 10)

@@ -1,0 +1,81 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from diffusion_planner.cli.main import main
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.training import learner
+from diffusion_planner.training.launch import launch_ranks
+from diffusion_planner.training.options import TrainOptions
+from tests.training.runs import flags, latest, same_weights, settings, table, write_list
+from tests.training.test_resume import PACKAGE
+
+ONE_STEP = {"max_steps": 1, "max_grad_norm": 1e9, "coeff_neighbor_collision_loss": 1}
+
+
+def gradient(folder):
+    """After one unclipped step, Adam's first moment is a tenth of the gradient."""
+    state = latest(folder)["optimizer"]["state"]
+    return torch.cat([each["exp_avg"].flatten() for each in state.values()]) * 10
+
+
+@pytest.fixture(scope="module")
+def alone(lists, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    assert main(["train", *flags(lists, save_dir=folder, **ONE_STEP)]) == 0
+    return folder
+
+
+def assert_same_gradient(folder, alone):
+    assert (gradient(folder) - gradient(alone)).norm() < 1e-4 * gradient(alone).norm()
+    for column in ("train_loss", "valid_ade"):
+        expected = float(table(alone)[0][column])
+        assert float(table(folder)[0][column]) == pytest.approx(expected, rel=1e-2)
+
+
+def test_two_ranks_under_torchrun_give_one_ranks_gradient(lists, alone, tmp_path):
+    """The batch of seven does not divide evenly."""
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", "2"]
+    torchrun += ["--standalone", "--local_addr", "127.0.0.1", "train_predictor.py"]
+    arguments = flags(lists, save_dir=tmp_path, **ONE_STEP)
+    done = subprocess.run([*torchrun, *arguments], cwd=PACKAGE, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("on 2 x cpu") == 1
+    assert_same_gradient(tmp_path, alone)
+
+
+def test_cutting_a_batch_into_chunks_keeps_its_gradient(lists, alone, tmp_path, monkeypatch):
+    monkeypatch.setattr(learner, "CPU_CHUNK", 3)
+    assert main(["train", *flags(lists, save_dir=tmp_path, **ONE_STEP)]) == 0
+    assert_same_gradient(tmp_path, alone)
+
+
+def test_the_launcher_trains_with_a_rank_that_has_nothing_to_validate(lists, tmp_path):
+    write_list(tmp_path / "one.json", [50])
+    changes = {"save_dir": tmp_path / "run", "valid_set_list": tmp_path / "one.json"}
+    launch_ranks(TrainOptions.from_flat(settings(lists, train_epochs=2, **changes)), 2)
+    assert len(table(tmp_path / "run")) == 2
+
+
+def test_the_launcher_reports_a_bad_scene_once(lists, tmp_path, capfd):
+    write_list(tmp_path / "bad.json", [50])[0].write_bytes(b"")
+    options = TrainOptions.from_flat(settings(lists, valid_set_list=tmp_path / "bad.json"))
+    with pytest.raises(InputError, match=r"bad_50\.npz"):
+        launch_ranks(options, 2)
+    assert "Traceback" not in capfd.readouterr().err
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_gpus_repeat_and_resume_exactly(lists, tmp_path):
+    def train(name, **changes):
+        usual = {"device": "cuda", "batch_size": 16, "train_epochs": 4, "save_utd": 2}
+        assert main(["train", *flags(lists, save_dir=tmp_path / name, **usual | changes)]) == 0
+        return tmp_path / name
+
+    first = train("first", coeff_neighbor_collision_loss=1)
+    source = first / "epoch0002/best_model.pth"
+    assert same_weights(first, train("again", coeff_neighbor_collision_loss=1))
+    resumed = train("resumed", coeff_neighbor_collision_loss=1, resume_model_path=source)
+    assert same_weights(first, resumed)

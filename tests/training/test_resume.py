@@ -1,0 +1,91 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import diffusion_planner
+from diffusion_planner.cli.main import main
+from diffusion_planner.training import run_folder
+from tests.training.runs import flags, latest, same_weights, table, write_list
+
+PACKAGE = Path(diffusion_planner.__file__).parent
+
+
+def train(lists, **changes):
+    return main(["train", *flags(lists, **{"train_epochs": 4, "save_utd": 1} | changes)])
+
+
+def test_a_killed_run_resumes_to_the_same_weights(lists, tmp_path):
+    killed, whole = tmp_path / "killed", tmp_path / "whole"
+    command = [sys.executable, "train_run.py", *flags(lists, save_dir=killed, train_epochs=12)]
+    with subprocess.Popen(command, cwd=PACKAGE, stdout=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("epoch 2/") for line in process.stdout)
+        process.kill()
+    assert 2 <= latest(killed)["epoch"] < 12
+    assert train(lists, train_epochs=12, resume_model_path=killed / "latest.pth") == 0
+    assert train(lists, train_epochs=12, save_dir=whole) == 0
+    assert same_weights(killed, whole)
+    assert [row["train_loss"] for row in table(killed)] == [
+        row["train_loss"] for row in table(whole)
+    ]
+
+
+@pytest.mark.parametrize("saves", range(5))
+def test_a_stop_between_any_two_saves_loses_nothing(lists, finished, tmp_path, monkeypatch, saves):
+    save, allowed = run_folder.save_checkpoint, iter(range(saves))
+
+    def interrupted(*arguments):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        save(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(run_folder, "save_checkpoint", interrupted)
+        assert train(lists, save_dir=tmp_path) == 130
+    source = next(tmp_path.glob("latest.pth"), None)
+    assert train(lists, save_dir=tmp_path, resume_model_path=source) == 0
+    assert same_weights(tmp_path, finished)
+    best = [torch.load(f / "best_model/best_model.pth")["epoch"] for f in (tmp_path, finished)]
+    assert best[0] == best[1]
+
+
+def test_an_earlier_checkpoint_resumes_in_a_new_folder(lists, finished, tmp_path, capsys):
+    source = finished / "epoch0002/best_model.pth"
+    moved = shutil.copytree(lists, tmp_path / "moved")
+    write_list(moved / "train.json", range(24))  # the same scenes under other paths
+    assert train(moved, resume_model_path=source, save_dir=tmp_path / "run") == 0
+    assert same_weights(tmp_path / "run", finished)
+    assert train(lists, resume_model_path=source, save_dir=finished) == 1
+    assert "holds a run already" in capsys.readouterr().err
+
+
+def test_other_options_or_data_start_a_new_run_from_the_weights(
+    lists, finished, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    write_list(tmp_path / "other.json", range(8))
+    changes = {"learning_rate": 1e-9, "train_set_list": tmp_path / "other.json"}
+    assert train(lists, resume_model_path=finished / "latest.pth", **changes) == 0
+    said = capsys.readouterr().out
+    assert "--learning_rate was 0.003 and is 1e-09; --train_set_list holds other scenes" in said
+    (folder,) = tmp_path.glob("runs/*")
+    assert latest(folder)["schedule"]["step"] == 4
+    torch.testing.assert_close(latest(folder)["model"], latest(finished)["ema_state_dict"])
+
+    assert train(lists, resume_model_path=finished / "latest.pth", save_dir=finished, seed=1) == 1
+    assert "--seed was 3407 and is 1" in capsys.readouterr().err
+
+
+def test_a_network_of_another_size_is_refused(lists, finished, capsys):
+    assert train(lists, resume_model_path=finished / "latest.pth", preset="small") == 1
+    assert "pass --preset tiny" in capsys.readouterr().err
+
+
+def test_two_runs_cannot_share_a_folder(lists, tmp_path, capsys):
+    first = run_folder.RunFolder(tmp_path, {})
+    assert train(lists, save_dir=tmp_path) == 1
+    assert "another run is writing here" in capsys.readouterr().err
+    first.close()
