@@ -1,0 +1,25 @@
+"""Scenes of the synthetic town, as input for benchmarks."""
+
+from pathlib import Path
+
+from diffusion_planner.ingest.convert import convert
+from diffusion_planner.ingest.options import ConvertOptions
+from diffusion_planner.scene.lists import read_path_list
+from diffusion_planner.scene.options import StoreOptions
+from diffusion_planner.scene.pack import pack
+from diffusion_planner.scene.store import SceneStore
+from diffusion_planner.synthetic.options import SynthesizeOptions
+from diffusion_planner.synthetic.synthesize import synthesize
+
+
+def town_scenes(root: Path, minutes: float, seed: int = 0) -> Path:
+    """Synthesize and convert below `root`; return the folder of scenes, two for each second."""
+    bags, scenes = root / f"bags{seed}", root / f"scenes{seed}"
+    synthesize(SynthesizeOptions(save_root=bags, minutes=minutes, seed=seed))
+    convert(ConvertOptions.from_flat({"dirs": [bags], "save_root": scenes, "step": 5}))
+    return scenes
+
+
+def packed(scenes: Path, root: Path) -> SceneStore:
+    """A list or folder of scenes, with its store below `root`."""
+    return pack(scenes, read_path_list(scenes), StoreOptions(store_dir=root / "stores"))
