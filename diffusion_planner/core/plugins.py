@@ -1,7 +1,7 @@
 """Plug-ins: option classes that are chosen by name, ours or another installed package's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Generic, TypeVar
@@ -67,6 +67,8 @@ class Registry(Generic[Plugin]):
             raise self._unusable(entry, f"{type(error).__name__}: {error}") from error
         if not (isinstance(kind, type) and issubclass(kind, self.base)):
             raise self._unusable(entry, f"it is not a subclass of {self.base.__name__}")
+        if any(each.default is MISSING or each.metadata["positional"] for each in kind.declared()):
+            raise self._unusable(entry, "each of its options must be a flag with a default")
         return kind
 
     def _unusable(self, entry: EntryPoint, cause: str) -> InputError:
