@@ -1,6 +1,5 @@
 """Which hardware a command runs on."""
 
-import os
 import re
 
 import torch
@@ -19,8 +18,3 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= gpus:
         raise InputError(f"--device {name}: this process sees {gpus} GPUs")
     return device
-
-
-def usable_cores() -> int:
-    """How many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.workers import Progress
 from diffusion_planner.ingest.bags import Bag, find_bags, find_map, open_bag
 from diffusion_planner.ingest.dataset import describe_error, write_dataset
 from diffusion_planner.ingest.lanelet_map import load_lanelet_map
@@ -17,7 +18,6 @@ from diffusion_planner.ingest.signals import SignalReader
 from diffusion_planner.ingest.storage import ends_early, journals
 from diffusion_planner.ingest.streams import read_streams
 from diffusion_planner.ingest.summary import Outcome, Summary
-from diffusion_planner.ingest.workers import Progress
 from diffusion_planner.world.road_map import RoadMap
 
 _last_map: dict[bytes, RoadMap] = {}  # by content, since a dataset holds one copy for each date

@@ -20,12 +20,12 @@ from tqdm import tqdm
 
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.files import atomic
+from diffusion_planner.core.workers import Died, Progress, run_tasks, usable_cores
 from diffusion_planner.ingest import folders
 from diffusion_planner.ingest.options import SceneOptions
 from diffusion_planner.ingest.recording import Job
 from diffusion_planner.ingest.scene_files import SceneWriter, store_map
 from diffusion_planner.ingest.summary import Outcome, Summary, why_empty
-from diffusion_planner.ingest.workers import Died, Progress, run_tasks
 
 _READING_SHARE = 0.25  # of a recording's time, for the progress bar
 
@@ -125,7 +125,7 @@ def _convert_all(jobs: list[Job], save_root: Path, options: SceneOptions) -> lis
     if not jobs:
         return []
     jobs = sorted(jobs, key=lambda job: -sum(path.stat().st_size for path in job.inputs))
-    cores = min(options.num_workers or _cores(), _cores())
+    cores = min(options.num_workers or usable_cores(), usable_cores())
     processes = min(cores, len(jobs))
     threads = -(-cores // processes)
     tasks = [partial(_convert, job, save_root, options, threads) for job in jobs]
@@ -146,10 +146,6 @@ def _convert_all(jobs: list[Job], save_root: Path, options: SceneOptions) -> lis
                 report(index, 1.0)
                 bar.write(f"[{len(outcomes)}/{len(jobs)}] {outcome}", sys.stderr)
     return outcomes
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _died(job: Job, save_root: Path, death: Died) -> Outcome:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.workers import Progress
 from diffusion_planner.geometry.poses import forward_axis, yaw_quaternion
 from diffusion_planner.ingest import projectors
 from diffusion_planner.ingest.dataset import write_dataset
@@ -23,7 +24,6 @@ from diffusion_planner.ingest.summary import Summary
 from diffusion_planner.ingest.track_files import RawTrack, read_tracks
 from diffusion_planner.ingest.track_motion import Run, make_runs
 from diffusion_planner.ingest.track_options import ImportTracksOptions
-from diffusion_planner.ingest.workers import Progress
 from diffusion_planner.scene.layout import FUTURE, PAST, TICK_NS, AgentKind, Indicator
 from diffusion_planner.world.drive import Drive, Motion, Odometry, Poses
 from diffusion_planner.world.lights import Lights

@@ -19,8 +19,8 @@ from typing import Any
 
 from torch import Tensor
 
+from diffusion_planner.core.workers import Progress
 from diffusion_planner.ingest.topics import Role
-from diffusion_planner.ingest.workers import Progress
 from diffusion_planner.world.drive import Drive
 from diffusion_planner.world.road_map import RoadMap
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.core.files import write_json
+from diffusion_planner.core.workers import Progress
 from diffusion_planner.ingest.filters import REASONS, Judge, Label
 from diffusion_planner.ingest.options import SceneOptions
 from diffusion_planner.ingest.recording import Sequence
 from diffusion_planner.ingest.topics import Role
-from diffusion_planner.ingest.workers import Progress
 from diffusion_planner.scene.layout import NEIGHBOR_SLOTS
 from diffusion_planner.scene.npz import save_scene
 from diffusion_planner.scene.scene import Scene

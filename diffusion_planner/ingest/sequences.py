@@ -46,7 +46,7 @@ def make_recording(streams: Streams, road_map: RoadMap, options: ConvertOptions)
     if sampler.clock_offset:
         notes.append("stamps and receive times are on different clocks: aligned by the odometry")
     if np.diff(sampler.path["stamp"]).max() > STALE_NS:
-        notes.append("odometry has gaps of over 0.5 s: histories and futures bridge them")
+        notes.append("odometry has gaps of over 0.5 s: the scenes that span one are rejected")
     ticks = _ticks(streams, options.topics, notes)
     check_on_map(road_map, sampler.poses(sampler.held(Role.ODOMETRY, ticks)).position)
 

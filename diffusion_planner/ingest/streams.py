@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from rosbags.serde import SerdeError
 
 from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.workers import Progress
 from diffusion_planner.ingest.bags import Bag
 from diffusion_planner.ingest.messages import typestore
 from diffusion_planner.ingest.options import TopicOptions
 from diffusion_planner.ingest.signals import SignalReader
 from diffusion_planner.ingest.storage import Message, read_messages
 from diffusion_planner.ingest.topics import TOPICS, Role
-from diffusion_planner.ingest.workers import Progress
 from diffusion_planner.scene.layout import AgentKind, Indicator
 from diffusion_planner.world.road_map import Turn
 

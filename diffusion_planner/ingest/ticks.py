@@ -12,7 +12,7 @@ from diffusion_planner.core.errors import InputError
 from diffusion_planner.geometry.poses import forward_axis
 from diffusion_planner.ingest.streams import Streams, Table
 from diffusion_planner.ingest.topics import Role
-from diffusion_planner.scene.layout import PAST, TICK_NS, Indicator, Light
+from diffusion_planner.scene.layout import FUTURE, PAST, TICK_NS, Indicator, Light
 from diffusion_planner.world.drive import Motion, Odometry, Poses
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.tracks import Sightings, Tracks
@@ -66,15 +66,22 @@ class Sampler:
         return len(self.streams.tables[role]) > 0
 
     def stale(self, ticks: Times) -> dict[Role, Tensor]:
-        """For each held topic, (T,) whether it is too old or, for odometry, too uncertain."""
+        """For each held topic, (T,) whether it is too old; odometry may be uncertain or broken."""
         flags = {
             role: ticks - self._born(self.held(role, ticks)) > STALE_NS
             for role in filter(self.has, HELD)
         }
-        flags[Role.ODOMETRY] |= ~(self.held(Role.ODOMETRY, ticks)["variance"] <= MAX_VARIANCE).all(
-            -1
-        )
+        odometry = self.held(Role.ODOMETRY, ticks)
+        flags[Role.ODOMETRY] |= ~(odometry["variance"] <= MAX_VARIANCE).all(-1)
+        flags[Role.ODOMETRY] |= self._spans_gap(odometry["stamp"])
         return {role: torch.from_numpy(flag) for role, flag in flags.items()}
+
+    def _spans_gap(self, now: Times) -> NDArray[np.bool_]:
+        """Whether the history or future around each stamp would be made up across a dropout."""
+        stamps = self.path["stamp"]
+        gaps = np.flatnonzero(np.diff(stamps) > STALE_NS)
+        begun = np.searchsorted(stamps[gaps], now + FUTURE * TICK_NS)
+        return begun > np.searchsorted(stamps[gaps + 1], now - (PAST - 1) * TICK_NS, "right")
 
     def _born(self, table: Table) -> Times:
         return np.minimum(table["stamp"] + self.clock_offset, table["received"])

@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from diffusion_planner.core.devices import usable_cores
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.files import read_json, write_json
+from diffusion_planner.core.workers import usable_cores
 from diffusion_planner.scene.arrays import Array
 from diffusion_planner.scene.npz import is_rejected, load_scene
 from diffusion_planner.scene.options import StoreOptions

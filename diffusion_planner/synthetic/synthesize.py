@@ -1,6 +1,5 @@
 """The `synthesize` command: one town, its map, and bags of drives through it."""
 
-import os
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,8 +11,8 @@ from tqdm import tqdm
 
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.files import atomic, check_version, read_json, write_json
+from diffusion_planner.core.workers import Died, Progress, run_tasks, usable_cores
 from diffusion_planner.ingest.folders import recover
-from diffusion_planner.ingest.workers import Died, Progress, run_tasks
 from diffusion_planner.synthetic.bag import TICK_NS, write_bag
 from diffusion_planner.synthetic.drives import Stage
 from diffusion_planner.synthetic.lane_graph import LaneGraph
@@ -63,7 +62,7 @@ def synthesize(options: SynthesizeOptions) -> str:
         with FileLock(options.save_root / f".{name}.lock", blocking=False):
             _claim(map_folder, bag_folder, options)
             missing = [bag for bag in bags if not bag.folder.exists()]
-            _make(missing, options.num_workers or _cores())
+            _make(missing, options.num_workers or usable_cores())
     except Timeout as error:
         raise InputError(f"{bag_folder}: another run is writing it") from error
     kept = f" ({len(bags) - len(missing)} already there)" if len(missing) < len(bags) else ""
@@ -81,11 +80,6 @@ def town_of(seed: int) -> LaneGraph:
 @lru_cache(maxsize=1)
 def _stage(seed: int) -> Stage:
     return Stage(town_of(seed))
-
-
-def _cores() -> int:
-    """Counted here because `core.devices` would load torch, which nothing else here needs."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _split(ticks: int) -> list[int]:

@@ -6,8 +6,9 @@ import uuid
 import torch
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from diffusion_planner.core.devices import choose_device, usable_cores
+from diffusion_planner.core.devices import choose_device
 from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.workers import usable_cores
 from diffusion_planner.training.loop import train
 from diffusion_planner.training.options import TrainOptions
 from diffusion_planner.training.ranks import under_torchrun

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from diffusion_planner.core.workers import Died, run_tasks
 from diffusion_planner.ingest import scene_files
-from diffusion_planner.ingest.workers import Died, run_tasks
 from diffusion_planner.world.drive import load_drive
 from tests.ingest.bag_builder import DATE, TIME, Story, write_bag, write_map
 from tests.ingest.converter import contents

@@ -20,7 +20,7 @@ def pulls_away(at):
 
 @pytest.mark.parametrize(
     ("topic", "role"),
-    [(bags.ODOMETRY, 0), (bags.ACCELERATION, 1), (bags.OBJECTS, 2), (bags.INDICATORS, 5)],
+    [(bags.ACCELERATION, 1), (bags.OBJECTS, 2), (bags.INDICATORS, 5)],
 )
 def test_stale_messages(converter, topic, role):
     converter.convert(without(plain_rows(), topic, during=(2.9, 3.4)), *ALL)
@@ -28,7 +28,17 @@ def test_stale_messages(converter, topic, role):
     sidecar = converter.sidecar(33)
     assert sidecar["is_skipped"] is True
     assert sidecar["skipping_info"]["incomplete_data_types"] == [role]
-    assert ("odometry has gaps" in converter.stdout) == (topic == bags.ODOMETRY)
+
+
+@pytest.mark.parametrize(
+    ("gap", "labels"),
+    [((11.25, 11.9), [0, 0, 2, 2, 2]), ((0.01, 0.55), [2] * 5), ((5.0, 5.3), [0] * 5)],
+)
+def test_no_history_or_future_is_made_up_across_a_gap_in_odometry(converter, gap, labels):
+    converter.convert(without(Story(seconds=13).rows(), bags.ODOMETRY, during=gap), *ALL)
+    assert [converter.labels()[tick] for tick in range(31, 36)] == labels
+    assert converter.labels()[39] == (2 if gap[0] > 11 else 0)
+    assert ("odometry has gaps" in converter.stdout) == any(labels)
 
 
 def test_rejected_scenes_are_only_counted_by_default(converter):

@@ -1,6 +1,7 @@
 """Run tasks in processes that report progress, and whose death costs one task alone."""
 
 import multiprocessing
+import os
 import signal
 import sys
 from collections import deque
@@ -23,6 +24,11 @@ class Died:
     """The result of a task whose process ended under it."""
 
     exit_code: int | None
+
+
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_tasks(
