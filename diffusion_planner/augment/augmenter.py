@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Augmenter(Options):
-    """One class: its fields are its flags, and the first line of its docstring is their title."""
+    """One class: its fields are its flags, and its docstring's first line heads them in help."""
 
     def propose(self, scene: "Scene", draws: "Draws") -> "Proposal":
         """A new path for the ego of every scene in a batch. Import torch in here."""

@@ -23,6 +23,7 @@ CORRIDOR = "#16a34a"
 _WIDTH, _ROW, _HEAD, _LEGEND = 17.0, 2.9, 0.5, 0.7  # inches
 _IN_VIEW = slice(PAST + 50)  # steps
 _MARGIN = 5.0  # metres
+_LONGEST_NAME = 60  # characters
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,11 @@ def comparison_sheet(rows: Sequence[Comparison], title: str) -> Figure:
         legend |= _draw(after, row.after, path, corridor, _path(row.after))
         _draw_offsets(chart, row)
         moved = f"{row.start[1]:+.2f} m, {row.start[2]:+.3f} rad"
-        for axes, scene, text in ((before, row.before, row.name), (after, row.after, moved)):
-            text = f"{'Before' if axes is before else 'After'}: {text}"
+        name = row.name if len(row.name) <= _LONGEST_NAME else f"…{row.name[-_LONGEST_NAME:]}"
+        for axes, scene, text in (
+            (before, row.before, f"Before: {name}"),
+            (after, row.after, f"After: {moved}"),
+        ):
             text += f", {scene.ego.velocity[0]:.1f} m/s"
             axes.set_title(text, loc="left", color=INK, size=9, parse_math=False)
     style = {"frameon": False, "fontsize": 9, "labelcolor": MUTED}

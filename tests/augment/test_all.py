@@ -7,7 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.augment_audit import audit, worst
 from diffusion_planner.augment.statistics import Tally
-from diffusion_planner.scene.npz import load_scene
+from diffusion_planner.cli.main import main
+from diffusion_planner.scene.lists import find_scenes
+from diffusion_planner.scene.npz import is_rejected, load_scene
 from diffusion_planner.scene.scene import Scene, StaticObjects
 from tests.augment.samples import TYPES, busy, car, copies, identical, road, run
 from tests.scene.samples import assert_same, sample_scene
@@ -51,14 +53,18 @@ def test_the_audit_notices_an_overlap_a_forgotten_goal_and_a_jolt():
     assert found["frenet_future_jerk"] > 1
 
 
-@pytest.mark.parametrize("name", TYPES)
-def test_a_real_scene_is_safe_too(data, name):
-    scene = load_scene(next(data.rglob("*.npz")))
-    moving = scene.replace(ego=scene.ego.replace(velocity=scene.ego.velocity.clamp(min=2)))
-    result = run(copies(moving, 32), name)
-    assert all(leaf.isfinite().all() for leaf in result.scene.leaves().values())
-    for index in result.accepted.nonzero()[:, 0]:
-        assert audit(moving, result.scene[index])["overlaps_ahead"] == 0
+def test_real_tracks_are_safe_too(data, tmp_path):
+    folder, name = data / "taf_bw/datasets", "k733_2020-09-15"
+    words = [folder / f"recorded_trackfiles/{name}/vehicle_tracks_000.csv", "--step", 3]
+    words += ["--map", folder / f"maps/{name}.osm", "--origin", 49.005306, 8.4374089]
+    words += ["--projector", "mercator", "--save_root", tmp_path, "--num_workers", 1]
+    assert main(["import-tracks", *map(str, words)]) == 0
+    scenes = (load_scene(path) for path in find_scenes(tmp_path) if not is_rejected(path))
+    batch = Scene.stack([scene for scene in scenes if scene.ego.velocity[0] >= 2])
+    for name in TYPES:
+        count, found = audited(batch, name, 2)
+        assert count > 10 and found["overlaps_ahead"] == 0 and found["distance_change_mm"] < 1
+        assert all(share < 1.001 for key, share in found.items() if key.startswith(name))
 
 
 @pytest.mark.parametrize(("name", "flags"), CASES)
