@@ -160,3 +160,10 @@ def test_toward_parked_has_a_coin_of_its_own():
     assert torch.equal(plain.tried, some.tried)
     assert float(aimed.sum() / some.tried.sum()) == pytest.approx(0.3, abs=0.08)
     assert identical(plain.scene[~aimed], some.scene[~aimed])
+
+
+def test_the_turned_body_keeps_the_margin_in_a_narrow_road():
+    scene = road(4, borders=(1.5, -1.5))
+    result = frenet(scene, 256, frenet_dy_max=0.6)
+    gaps = [audit(scene, result.scene[i])["border_clearance_m"] for i in range(256)]
+    assert result.accepted.sum() > 200 and 0.099 < min(gaps) < 0.12
