@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as the command does before torch loads
+
 DATA = Path(
     os.environ.get("DIFFUSION_PLANNER_TEST_DATA", Path(__file__).parents[2] / "shared/data")
 )
