@@ -86,7 +86,13 @@ def save_record(path: Path, record: Record, version: int, **notes: str) -> None:
     tensors = {name: leaf.contiguous().clone() for name, leaf in record.leaves().items()}
     header = json.dumps({"kind": type(record).__name__, "version": version, **notes})
     with atomic(path) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {"diffusion_planner": header}))
+        partial.touch()
+        mode = partial.stat().st_mode  # the umask's; safetensors would make the file private
+        try:
+            safetensors.torch.save_file(tensors, partial, {"diffusion_planner": header})
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path}: cannot be written ({error})") from error
+        partial.chmod(mode)
 
 
 def load_record(

@@ -51,7 +51,7 @@ def _job(bag: Bag, osm: Path, options: ConvertOptions) -> Job:
 def read_bag(bag: Bag, osm: Path, options: ConvertOptions, progress: Progress) -> Recording:
     """The drives of one bag, on the map at `osm`."""
     road_map = _load_map(osm)
-    streams = read_streams(bag, options.topics, options.limit, SignalReader(osm), progress)
+    streams = read_streams(bag, options, road_map.origin.tolist(), SignalReader(osm), progress)
     unclosed = f"{bag.files[-1].name} is truncated, or its recorder was killed"
     try:
         recording = make_recording(streams, road_map, options)

@@ -13,10 +13,9 @@ from diffusion_planner.geometry.poses import forward_axis, heading_of
 from diffusion_planner.ingest.options import ConvertOptions, TopicOptions
 from diffusion_planner.ingest.recording import Recording, Sequence
 from diffusion_planner.ingest.routes import check_on_map, infer_route, route_places
-from diffusion_planner.ingest.streams import Route, Streams
+from diffusion_planner.ingest.streams import MAX_VALUE, Route, Streams
 from diffusion_planner.ingest.ticks import (
     HELD,
-    MAX_VALUE,
     SECOND,
     STALE_NS,
     Sampler,
@@ -84,7 +83,7 @@ def _usable(streams: Streams, options: ConvertOptions) -> tuple[Streams, list[st
         if not counts[role]
     ]
     broken = [role for role, table in streams.tables.items() if len(table) > counts[role]]
-    broken += [] if is_sane(streams.sightings).all() else [Role.OBJECTS]
+    broken += [Role.OBJECTS] if streams.broken_sightings else []
     notes += [f"NaN or absurd values on {topics.name(role)}: left out" for role in broken]
     if len(routes) < len(streams.routes):
         notes.append(f"routes without lanes or a goal on {topics.route_topic}: left out")

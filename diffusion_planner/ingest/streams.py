@@ -1,5 +1,6 @@
 """Decode a bag's topics into compact tables, one message at a time."""
 
+import math
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -15,7 +16,7 @@ from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.workers import Progress
 from diffusion_planner.ingest.bags import Bag
 from diffusion_planner.ingest.messages import typestore
-from diffusion_planner.ingest.options import TopicOptions
+from diffusion_planner.ingest.options import ConvertOptions
 from diffusion_planner.ingest.signals import SignalReader
 from diffusion_planner.ingest.storage import Message, read_messages
 from diffusion_planner.ingest.topics import TOPICS, Role
@@ -23,6 +24,8 @@ from diffusion_planner.scene.layout import AgentKind, Indicator
 from diffusion_planner.world.road_map import Turn
 
 Table = NDArray[np.void]  # a structured array
+
+MAX_VALUE = 1e8  # no real position, speed or size comes near it, and its square fits a float32
 
 _KINDS = dict.fromkeys(range(1, 6), AgentKind.VEHICLE)  # car, truck, bus, trailer, motorcycle
 _KINDS |= {6: AgentKind.BICYCLE, 7: AgentKind.PEDESTRIAN}
@@ -43,21 +46,30 @@ class Route:
 
 @dataclass(frozen=True)
 class Streams:
-    """A bag's content, in order of arrival. Times are in nanoseconds, places in the map frame."""
+    """A bag's content, in order of arrival. Times are in nanoseconds, places in the map frame.
+
+    `sightings` fill most of the memory, so they are kept as `world.tracks.Sightings` holds them:
+    in float32, and as offsets from the map's origin.
+    """
 
     tables: dict[Role, Table]  # one row a message, with `received` and `stamp`; no routes
     sightings: Table  # the rows of an objects message are `first` to `first + count`
+    broken_sightings: int  # left out for NaN or absurd values
     uuids: NDArray[np.uint8]  # (U, 16), by a sighting's `track`
     signals: Table  # what one light group showed in one message
     routes: list[Route]
 
 
 def read_streams(
-    bag: Bag, topics: TopicOptions, limit: int, signals: SignalReader, progress: Progress
+    bag: Bag,
+    options: ConvertOptions,
+    origin: list[float],
+    signals: SignalReader,
+    progress: Progress,
 ) -> Streams:
-    """Read the six topics from a bag's first `limit` messages, or from all if it is negative."""
-    roles = {topics.name(role): role for role in Role}
-    collector, decoder = _Collector(signals), _Decoder()
+    """Read the six topics of a bag whose map has its origin at x, y, z."""
+    roles, limit = {options.topics.name(role): role for role in Role}, options.limit
+    collector, decoder = _Collector(origin, signals), _Decoder()
     with closing(read_messages(bag, roles if limit < 0 else None)) as messages:
         for message in islice(messages, None if limit < 0 else limit):
             if (role := roles.get(message.topic)) is not None:
@@ -112,7 +124,7 @@ class _Rows:
 class _Collector:
     """Keeps of each decoded message only the numbers that scenes need."""
 
-    def __init__(self, signals: SignalReader) -> None:
+    def __init__(self, origin: list[float], signals: SignalReader) -> None:
         self._rows = {
             Role.ODOMETRY: _Rows(**_TIMES, **_POSE, variance="2d", velocity="2d", yaw_rate="d"),
             Role.ACCELERATION: _Rows(**_TIMES, acceleration="2d"),
@@ -120,7 +132,11 @@ class _Collector:
             Role.LIGHTS: _Rows(**_TIMES),
             Role.INDICATORS: _Rows(**_TIMES, report="B"),
         }
-        self._sightings = _Rows(track="i", kind="B", **_POSE, velocity="2d", size="2d")
+        self._sightings = _Rows(
+            track="i", kind="B", position="3f", forward="3f", speed="f", size="2f"
+        )
+        self._broken_sightings = 0
+        self._origin = origin
         self._signals = _Rows(**_TIMES, group="q", state=f"{len(Turn)}B")
         self._signal_reader = signals
         self._tracks: dict[bytes, int] = {}
@@ -138,6 +154,7 @@ class _Collector:
         return Streams(
             tables={role: _by_arrival(rows.table()) for role, rows in self._rows.items()},
             sightings=self._sightings.table(),
+            broken_sightings=self._broken_sightings,
             uuids=np.frombuffer(bytearray().join(self._tracks), np.uint8).reshape(-1, 16),
             signals=_by_arrival(self._signals.table()),
             routes=sorted(self._routes, key=lambda route: route.received),
@@ -164,16 +181,15 @@ class _Collector:
             )
         first = len(self._sightings)
         for uuid, each in {o.object_id.uuid.tobytes(): o for o in content.objects}.items():
-            kind, shape = _kind(each.classification), each.shape
-            if kind is not None and shape.type != _POLYGON:
-                linear, size = each.kinematics.twist_with_covariance.twist.linear, shape.dimensions
-                self._sightings.append(
-                    self._tracks.setdefault(uuid, len(self._tracks)),
-                    kind,
-                    *_pose(each.kinematics.pose_with_covariance.pose),
-                    *(linear.x, linear.y),
-                    *(size.x, size.y or (size.x if shape.type == _CYLINDER else 0.0)),
-                )
+            kind = _kind(each.classification)
+            if kind is None or each.shape.type == _POLYGON:
+                continue
+            values = _measures(each, self._origin)
+            if math.hypot(*values) < MAX_VALUE:
+                track = self._tracks.setdefault(uuid, len(self._tracks))
+                self._sightings.append(track, kind, *values)
+            else:
+                self._broken_sightings += 1
         count = len(self._sightings) - first
         self._rows[Role.OBJECTS].append(*_times(message, content), first, count)
 
@@ -206,6 +222,19 @@ def _times(message: Message, content: Any) -> tuple[int, int]:
 def _pose(pose: Any) -> tuple[float, ...]:
     p, q = pose.position, pose.orientation
     return p.x, p.y, p.z, q.x, q.y, q.z, q.w
+
+
+def _measures(tracked: Any, origin: list[float]) -> tuple[float, ...]:
+    """An object's position, forward axis, speed, length and width."""
+    east, north, up, x, y, z, w = _pose(tracked.kinematics.pose_with_covariance.pose)
+    scale = 2 / (x * x + y * y + z * z + w * w or 1)  # an unset orientation faces east
+    linear, size = tracked.kinematics.twist_with_covariance.twist.linear, tracked.shape.dimensions
+    return (
+        *(east - origin[0], north - origin[1], up - origin[2]),
+        *(1 - scale * (y * y + z * z), scale * (x * y + w * z), scale * (x * z - w * y)),
+        math.hypot(linear.x, linear.y),
+        *(size.x, size.y or (size.x if tracked.shape.type == _CYLINDER else 0.0)),
+    )
 
 
 def _kind(classification: Iterable[Any]) -> AgentKind | None:

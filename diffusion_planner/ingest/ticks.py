@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.geometry.poses import forward_axis
-from diffusion_planner.ingest.streams import Streams, Table
+from diffusion_planner.ingest.streams import MAX_VALUE, Streams, Table
 from diffusion_planner.ingest.topics import Role
 from diffusion_planner.scene.layout import FUTURE, PAST, TICK_NS, Indicator, Light
 from diffusion_planner.world.drive import Motion, Odometry, Poses
@@ -23,8 +22,6 @@ LIGHT_LIFE_NS = 5 * SECOND
 MAX_VARIANCE = 0.1  # m², in x or y
 DERIVATIVE_NS = 2 * TICK_NS  # acceleration that is missing is the change of velocity over this
 REPLAY_NS = 10 * SECOND  # stamps this far from the receive times are on another clock
-MAX_VALUE = 1e8  # no real position, speed or size comes near it, and its square fits a float32
-_PART_ROWS = 2**14
 
 HELD = (Role.ODOMETRY, Role.ACCELERATION, Role.OBJECTS, Role.INDICATORS)
 
@@ -127,30 +124,18 @@ class Sampler:
         has_objects = self.has(Role.OBJECTS)
         held = self.held(Role.OBJECTS, ticks) if has_objects else self.streams.tables[Role.OBJECTS]
         count = held["count"]
-        tick = np.repeat(np.arange(len(held)), count)
-        index = np.arange(len(tick)) + (held["first"] - (count.cumsum() - count))[tick]
-        usable = is_sane(self.streams.sightings)[index]
-        sightings = self._sightings(index[usable])
-        used, track = sightings.track.unique(return_inverse=True)
-        uuid, sightings = _copy(self.streams.uuids)[used], sightings.replace(track=track.int())
-        return Tracks.build(uuid, sightings, torch.from_numpy(tick[usable]), len(ticks))
+        tick = torch.from_numpy(np.arange(len(held), dtype=np.int32).repeat(count))
+        return Tracks.build(*self._sightings(held["first"], count), tick, len(ticks))
 
-    def _sightings(self, index: NDArray[np.int64]) -> Sightings:
-        """Some rows of the streams' sightings, converted in parts to bound the memory used."""
-        parts = []
-        for part in np.array_split(index, len(index) // _PART_ROWS + 1):
-            rows = self.streams.sightings[part]
-            poses = self.poses(rows)
-            sightings = Sightings(
-                track=_copy(rows["track"]),
-                kind=_copy(rows["kind"]),
-                position=poses.position,
-                forward=forward_axis(poses.orientation),
-                speed=_floats(rows["velocity"]).norm(dim=-1),
-                size=_floats(rows["size"]),
-            )
-            parts.append(sightings.leaves())
-        return Sightings(**{name: torch.cat([p[name] for p in parts]) for name in parts[0]})
+    def _sightings(self, first: Times, count: Times) -> tuple[Tensor, Sightings]:
+        """Ranges of the streams' sightings, after the (U, 16) UUIDs of their tracks."""
+        index = np.arange(count.sum()) + np.repeat(first - (count.cumsum() - count), count)
+        table = self.streams.sightings
+        used = np.unique(table["track"][index])
+        columns = {name: table[name][index] for name in table.dtype.names or ()}
+        columns["track"][:] = np.searchsorted(used, columns["track"])
+        rows = Sightings(**{name: torch.from_numpy(column) for name, column in columns.items()})
+        return _copy(self.streams.uuids[used]), rows
 
     def lights(self, ticks: Times) -> Lights:
         """Each group's latest state, until that message's stamp is 5 s old."""

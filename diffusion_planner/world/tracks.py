@@ -37,22 +37,9 @@ class Tracks(Record):
     @classmethod
     def build(cls, uuid: Tensor, sightings: Sightings, tick: Tensor, ticks: int) -> Self:
         """Index sightings made at (R,) ticks, in any order. A track has at most one a tick."""
-        key, order = (sightings.track.long() * (ticks + 1) + tick).sort()
-        row = torch.arange(len(key))
-        run_lengths = torch.unique_consecutive(key - row, return_counts=True)[1]
-        run_ends = run_lengths.cumsum(0)
-
-        sorted_tick, tick_rows = tick[order].long().sort(stable=True)
-        counts = torch.bincount(sorted_tick, minlength=ticks)
-        by_tick = torch.full((ticks, int(counts.max())), -1, dtype=torch.int32)
-        by_tick[sorted_tick, row - (counts.cumsum(0) - counts)[sorted_tick]] = tick_rows.int()
-        return cls(
-            uuid=uuid,
-            rows=sightings[order],
-            first=(run_ends - run_lengths).int().repeat_interleave(run_lengths),
-            last=(run_ends - 1).int().repeat_interleave(run_lengths),
-            by_tick=by_tick,
-        )
+        order, first, last = _runs(sightings.track.long() * (ticks + 1) + tick)
+        by_tick = _by_tick(tick[order], ticks)
+        return cls(uuid=uuid, rows=sightings[order], first=first, last=last, by_tick=by_tick)
 
     def nearest(self, tick: Tensor, position: Tensor, count: int) -> Tensor:
         """(B, at most `count`) rows at (B,) ticks, nearest to (B, 3) positions first, then -1."""
@@ -60,3 +47,20 @@ class Tracks(Record):
         distance = (self.rows.position[rows, :2] - position[:, None, :2]).norm(dim=-1)
         order = distance.masked_fill(rows < 0, torch.inf).argsort(dim=-1, stable=True)
         return rows.gather(-1, order[:, :count])
+
+
+def _runs(key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The order that sorts (R,) keys, and the first and last row of each one's run."""
+    key, order = key.sort()
+    lengths = torch.unique_consecutive(key.sub_(torch.arange(len(key))), return_counts=True)[1]
+    ends = lengths.cumsum(0)
+    first, last = (each.int().repeat_interleave(lengths) for each in (ends - lengths, ends - 1))
+    return order.int(), first, last
+
+
+def _by_tick(tick: Tensor, ticks: int) -> Tensor:
+    """(T, K) indices into (R,) ticks, then -1."""
+    counts = torch.bincount(tick, minlength=ticks)
+    filled = torch.arange(int(counts.max())) < counts[:, None]
+    rows = tick.argsort(stable=True).int()
+    return torch.full(filled.shape, -1, dtype=torch.int32).masked_scatter_(filled, rows)

@@ -76,7 +76,9 @@ def test_sidecar_report_and_manifest(converter):
 def test_the_stored_drive_shows_the_scenes_even_after_a_move(converter, tmp_path):
     converter.convert()
     folder = converter.out.rename(tmp_path / "moved") / bags.DATE / bags.TIME
-    road_map, drive = load_drive(folder / f"drives/{bags.TIME}_00000000.safetensors")
+    path = folder / f"drives/{bags.TIME}_00000000.safetensors"
+    assert path.stat().st_mode == (folder / "manifest.json").stat().st_mode, "others may read it"
+    road_map, drive = load_drive(path)
     seen = observe(road_map, drive, torch.tensor([33]))[0].compact().leaves()
     for name, leaf in load_scene(folder / f"{bags.TIME}_00000000_00000033.npz").leaves().items():
         assert_allclose(seen[name], leaf, atol=MM, err_msg=name)
@@ -92,6 +94,7 @@ def test_neighbours(converter):
             Other(5, 32, -5, label=9),
             Other(6, 33, -5, shape=2),
             Other(7, math.nan, -5),
+            Other(8, 34, -5, speed=1e300),
             Other(1, 60, -9, label=3, size=(10, 2.5)),
         ]
 
