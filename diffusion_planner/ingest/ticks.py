@@ -120,10 +120,10 @@ class Sampler:
         return _copy(self.held(Role.INDICATORS, ticks)["report"])
 
     def tracks(self, ticks: Times) -> Tracks:
-        """The road users in the objects message that each tick holds."""
-        has_objects = self.has(Role.OBJECTS)
-        held = self.held(Role.OBJECTS, ticks) if has_objects else self.streams.tables[Role.OBJECTS]
-        count = held["count"]
+        """The road users in the objects message that each tick holds, until a dropout ends them."""
+        ticks_held = ticks if self.has(Role.OBJECTS) else ticks[:0]
+        held = self.held(Role.OBJECTS, ticks_held)
+        count = held["count"] * (ticks_held - held["received"] <= STALE_NS)
         tick = torch.from_numpy(np.arange(len(held), dtype=np.int32).repeat(count))
         return Tracks.build(*self._sightings(held["first"], count), tick, len(ticks))
 

@@ -41,6 +41,14 @@ def test_no_history_or_future_is_made_up_across_a_gap_in_odometry(converter, gap
     assert ("odometry has gaps" in converter.stdout) == any(labels)
 
 
+def test_road_users_do_not_stand_still_across_a_gap_in_objects(converter):
+    converter.convert(without(Story(seconds=20).rows(), bags.OBJECTS, during=(5.05, 9.95)), *ALL)
+    before, after = converter.scene(31), converter.scene(105)
+    assert before["neighbor_agents_future"][0].any(-1).sum() == 24, "it ends at 5.5 s"
+    assert after["neighbor_agents_past"][0, 0, 0] == pytest.approx(25 - 8 * 0.5, abs=1e-3)
+    assert set(converter.labels().values()) == {0, 2}, "the ego runs into no frozen car"
+
+
 def test_rejected_scenes_are_only_counted_by_default(converter):
     variances = {3.2: 0.11, 3.3: 0.09, 3.4: math.nan}
     assert converter.convert(Story(variance=lambda t: variances.get(t, 0))) == 0
