@@ -33,12 +33,14 @@ def find_bags(folders: Iterable[Path]) -> list[Path]:
         if not folder.is_dir():
             cause = "not a folder; give the bag's folder" if folder.exists() else "no such folder"
             raise InputError(f"{folder}: {cause}")
-        # Links stay unresolved: a bag's name and map follow from where it is linked.
         found = list(_walk(Path(os.path.normpath(folder.absolute())), set()))
         if not found:
             raise InputError(f"{folder}: holds no bag, that is no {METADATA}, .db3 or .mcap file")
         bags = {bag.resolve(): bag for bag in found} | bags
-    return sorted(bags.values())
+    # A bag's name and map follow from where it is linked, unless only its real place has a map.
+    return sorted(
+        real if _has_map(real) and not _has_map(bag) else bag for real, bag in bags.items()
+    )
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -103,3 +105,11 @@ def find_map(bag: Path) -> Path:
     if not osm.is_file():
         raise InputError(f"{bag}: its map {osm} is missing; put it there, or name one with --map")
     return osm
+
+
+def _has_map(bag: Path) -> bool:
+    try:
+        find_map(bag)
+    except (InputError, OSError):
+        return False
+    return True

@@ -90,7 +90,7 @@ def _without_converting(
         if old.inputs != inputs:
             if Path(old.source).exists() and not job.source.samefile(old.source):
                 raise InputError(_clash(job, Path(old.source), folder))
-        elif old.options == _settings(job, options) and (folder / old.map).exists():
+        elif old.options == _settings(job, options) and folders.is_whole(folder, old):
             return _finished(job, old)
     except (InputError, OSError) as error:
         return Outcome(job.source, error=describe_error(job.source, error))

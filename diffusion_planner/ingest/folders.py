@@ -57,6 +57,14 @@ def read_manifest(folder: Path) -> Manifest | None:
         raise InputError(f"{path}: damaged ({error}); remove its folder to convert anew") from error
 
 
+def is_whole(folder: Path, manifest: Manifest) -> bool:
+    """Whether the map, the drives and as many scenes as were kept, with sidecars, are there."""
+    names = {path.name for path in folder.iterdir()}
+    scenes = sum(f"{name[:-4]}.json" in names for name in names if name.endswith(".npz"))
+    others = (folder / name for name in (manifest.map, *manifest.drives))
+    return scenes >= manifest.kept and all(map(Path.exists, others))
+
+
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """Yield a hidden folder to fill. On success it takes the place of `folder`."""

@@ -41,6 +41,14 @@ def test_links_are_followed_without_looping(converter, tmp_path):
     assert len(converter.ticks()) == 5
 
 
+@pytest.mark.parametrize(("depth", "given"), [(0, "a link"), (1, "a link"), (0, ".")])
+def test_a_link_into_a_dataset_finds_the_name_and_map_there(converter, depth, given):
+    bag = write_bag(converter.data)
+    (converter.data / "a link").symlink_to([bag, bag.parent][depth])
+    assert converter.run(dirs=[converter.data / given]) == 0
+    assert len(converter.ticks()) == 5
+
+
 def test_a_folder_without_bags_is_refused(converter):
     assert converter.run() == 1
     assert converter.refuses(converter.data, "no such folder")
@@ -100,6 +108,15 @@ def test_a_rerun_skips_what_is_finished(converter):
     assert (converter.folder / "manifest.json").stat().st_ino == before
     assert "1 finished earlier" in converter.stdout
     assert "Scenes kept: 5" in converter.stdout
+
+
+@pytest.mark.parametrize("lost", ["*32.npz", "*32.json", "drives/*"])
+def test_a_rerun_restores_files_that_have_gone(converter, lost):
+    converter.convert()
+    before = contents(converter.folder)
+    next(converter.folder.glob(lost)).unlink()
+    assert converter.run() == 0
+    assert contents(converter.folder) == before
 
 
 def test_no_scene_is_an_error_on_the_rerun_too(converter):
