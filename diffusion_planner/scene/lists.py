@@ -62,6 +62,11 @@ def find_scenes(folder: Path) -> list[Path]:
     return scenes
 
 
+def beside(path: Path) -> Path:
+    """The folder that holds `path` as it was given, so a link's own rather than its target's."""
+    return Path(os.path.normpath(path.absolute())).parent
+
+
 def list_scenes(options: ListOptions) -> str:
     """Write the list of accepted scenes, and add the counts to the log beside it."""
     listed: dict[Path, None] = {}
@@ -75,7 +80,7 @@ def list_scenes(options: ListOptions) -> str:
     if not listed:
         raise InputError(f"{', '.join(map(str, options.dirs))}: the sidecars reject every scene")
 
-    path = options.save_path or options.dirs[0].resolve().parent / "path_list.json"
+    path = options.save_path or beside(options.dirs[0]) / "path_list.json"
     lines += update_path_lists({path: list(listed)})
     summary = "\n".join([*lines, f"Listed {len(listed):,} scenes in {path}"])
     log = path.with_suffix(".log")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.scene.lists import read_path_list, update_path_lists
+from diffusion_planner.scene.lists import beside, read_path_list, update_path_lists
 from diffusion_planner.scene.options import SplitOptions
 
 _CONVERTED_NAME = re.compile(r"(.+)_\d{8}_\d{8}(?!\d)")
@@ -35,7 +35,7 @@ def split(options: SplitOptions) -> str:
         )
     held_out = _held_out(sizes, options.valid_fraction, options.seed)
 
-    out = options.out or (source.resolve() if source.is_dir() else source).parent
+    out = options.out or (beside(source) if source.is_dir() else source.parent)
     train, valid = out / "train.json", out / "valid.json"
     if source.resolve() in (train.resolve(), valid.resolve()):
         raise InputError(f"{source}: the split would replace this list; choose another --out")

@@ -114,6 +114,15 @@ def test_nothing_of_the_users_is_lost(tmp_path):
     assert [stored(old) for old in tmp_path.glob("mine.old*")] == [["/picked.npz"]]
 
 
+def test_lists_are_written_beside_a_linked_folder_not_beside_its_target(tmp_path):
+    make(tmp_path, "disk/real/a/1.npz", "disk/real/b/1.npz")
+    (tmp_path / "scenes").symlink_to(tmp_path / "disk/real")
+    assert (
+        main(["list", str(tmp_path / "scenes")]) == main(["split", str(tmp_path / "scenes")]) == 0
+    )
+    assert [len(stored(tmp_path / f"{name}.json")) for name in ("path_list", "valid")] == [2, 1]
+
+
 def test_the_launcher_lists_the_current_folder(tmp_path):
     scenes = make(tmp_path, "root/1.npz")
     launcher = Path(diffusion_planner.__file__).parent / "util_scripts/create_train_set_path.py"
