@@ -82,6 +82,8 @@ def _usable(streams: Streams, options: ConvertOptions) -> tuple[Streams, list[st
         for role, remedy in _REMEDIES.items()
         if not counts[role]
     ]
+    if counts[Role.OBJECTS] and not len(streams.sightings):
+        notes.append(f"no vehicle, cyclist or pedestrian on {topics.objects_topic}")
     broken = [role for role, table in streams.tables.items() if len(table) > counts[role]]
     broken += [Role.OBJECTS] if streams.broken_sightings else []
     notes += [f"NaN or absurd values on {topics.name(role)}: left out" for role in broken]

@@ -110,6 +110,11 @@ def test_neighbours(converter):
     assert "NaN or absurd values" in converter.stdout
 
 
+def test_objects_that_hold_no_road_user_are_reported(converter):
+    assert converter.convert(Story(others=lambda t: [Other(1, 60, -9, label=0)])) == 0
+    assert f"no vehicle, cyclist or pedestrian on {bags.OBJECTS}" in converter.stdout
+
+
 def test_which_lamp_governs_a_left_turn(converter):
     cases = [
         ([(RED, CIRCLE, 0.4), (AMBER, CIRCLE, 0.6)], "amber"),
