@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from diffusion_planner.core.devices import choose_device
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.core.files import write_json
+from diffusion_planner.core.files import read_json, write_json
 from diffusion_planner.evaluation import metrics
 from diffusion_planner.evaluation.options import EvaluateOptions
 from diffusion_planner.evaluation.planners import constant_velocity, load_planner
@@ -25,6 +25,7 @@ from diffusion_planner.scene.plan import Planner
 from diffusion_planner.scene.store import SceneStore
 
 FORMAT_VERSION = 1
+_VERSION_KEY = "evaluation_format_version"
 _NEAR_COPY_TICKS = 50
 _LABELS = {
     "ade": "ADE: mean distance over 8 s (m)",
@@ -41,6 +42,7 @@ Errors = Mapping[str, Tensor]
 
 def evaluate(options: EvaluateOptions) -> str:
     """Write both reports and return the headline."""
+    _refuse_to_overwrite(options.out)
     device = choose_device(options.device)
     planner = load_planner(options.planner, device)
     listed = read_path_list(options.valid_set_list)
@@ -64,7 +66,6 @@ def evaluate(options: EvaluateOptions) -> str:
     if worst:
         pictures = [_picture(planner, store, index, paths[index], device) for index in worst]
         sections.append(Gallery("The worst scenes, one for each stretch of a drive", pictures))
-    write_report(options.out / "report.html", "Open-loop evaluation", sections)
     write_json(
         options.out / "report.json",
         own
@@ -75,14 +76,26 @@ def evaluate(options: EvaluateOptions) -> str:
             "scenes": len(store),
             "skipped": store.skipped,
             "worst": [{"path": paths[i], "ade": errors["ade"][i].item()} for i in worst],
-            "version": FORMAT_VERSION,
+            _VERSION_KEY: FORMAT_VERSION,
         },
     )
+    write_report(options.out / "report.html", "Open-loop evaluation", sections)
     return (
         f"{store}: ADE {own['ade']:.3f} m, FDE {own['fde']:.3f} m "
         f"(constant velocity: {reference['ade']:.3f} m, {reference['fde']:.3f} m)\n"
         f"Report: {options.out / 'report.html'}"
     )
+
+
+def _refuse_to_overwrite(out: Path) -> None:
+    """Only the reports of an earlier evaluation are replaced."""
+    if out.is_file():
+        raise InputError(f"{out}: not a folder")
+    record = out / "report.json"
+    earlier = read_json(record) if record.exists() else None
+    if not (isinstance(earlier, dict) and _VERSION_KEY in earlier):
+        for path in filter(Path.exists, (record, out / "report.html")):
+            raise InputError(f"{path}: `evaluate` did not write this; choose another --out")
 
 
 def _measure(planner: Planner, store: SceneStore, device: torch.device) -> Errors:

@@ -16,7 +16,7 @@ def show(options: ShowOptions) -> str:
     """Draw the scene and say where the picture is."""
     out = options.out or Path(f"{options.scene.stem}.png")
     scene, title, poses = load_scene(options.scene), options.scene.name, None
-    if options.planner:
+    if options.planner is not None:
         plan = load_planner(options.planner, torch.device("cpu"))(scene[None])
         poses = plan.ego[0]
         if scene.ego.has_target:

@@ -1,1 +1,1 @@
-"""Poses, polylines and oriented boxes, batched over any leading shape."""
+"""Poses and oriented boxes, batched over any leading shape."""

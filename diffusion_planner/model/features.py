@@ -67,16 +67,17 @@ def ego(scene: Scene, cues: Tensor, speed: Tensor, history: Tensor, indicators: 
     steps = scene.ego.past[:, ::_STRIDE].diff(dim=1) / (_STRIDE * DT)
     motion = _row((steps[..., 0] - speed[:, None]) / 2, steps[..., 1] / 2, 5 * steps[..., 2].tanh())
     reports = scene.ego.turn_indicators[:, _STRIDE - 1 : -1 : _STRIDE]
-    goal_distance = scene.goal[:, :2].norm(dim=-1, keepdim=True)
+    # A far goal says nothing that the route does not, but lets a network memorise places.
+    near_goal = torch.exp(-(scene.goal[:, :2].norm(dim=-1, keepdim=True) / 50).square())
     return _row(
         cues,
         masked(motion, history),
         history,
         one_hot(reports, len(Indicator))[..., 1:] * indicators,
         scene.ego.shape / 5,
-        scene.goal[:, :2] / (goal_distance + 20),
-        direction(scene.goal[:, 2]),
-        (goal_distance / 30).tanh(),
+        near_goal * scene.goal[:, :2] / 10,
+        near_goal * direction(scene.goal[:, 2]),
+        near_goal,
     )
 
 

@@ -60,7 +60,7 @@ def drive(controls: Tensor, agents: Agents) -> Tensor:
     surge, slip, turn = controls.split([_KNOTS, _KNOTS, STATIONS], -1)
     time = future_times(controls.device) - DT / 2
     reach = 4 * (time / 3 + 0.05).tanh()  # m/s that a control of 1 changes
-    speed = agents.speed[:, None] + reach * _over_time(surge, time)
+    speed = _without_reversing(agents.speed[:, None] + reach * _over_time(surge, time), agents)
     velocity = torch.stack([speed, 0.1 * reach * _over_time(slip, time)], -1)
 
     travelled = speed.detach().abs().cumsum(-1) * DT
@@ -78,6 +78,12 @@ def place(controls: Tensor, agents: Agents) -> Tensor:
     coasting = agents.coasting()
     points = coasting[..., :2] + rotate(offset, agents.pose[:, 2:])
     return make_pose(points, coasting[..., 2] + _over_time(turn, time) * (time / 4).tanh())
+
+
+def _without_reversing(speed: Tensor, agents: Agents) -> Tensor:
+    """An ego that brakes comes to rest. The gradient ignores this, so it can learn to go again."""
+    floor = agents.speed.clamp(max=0).masked_fill(agents.packing.place > 0, -torch.inf)
+    return speed.detach().maximum(floor[:, None]) + (speed - speed.detach())
 
 
 def _over_time(knots: Tensor, time: Tensor) -> Tensor:

@@ -38,18 +38,29 @@ def pack(source: Path, paths: Sequence[Path], options: StoreOptions) -> SceneSto
     header = {"version": FORMAT_VERSION, "source": str(source), "files": _fingerprint(paths)}
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        manifest = folder / MANIFEST
-        if not (manifest.exists() and header.items() <= read_json(manifest).items()):
+        if not _is_current(folder, header):
             _prune(root)
             _remove(folder)
             folder.mkdir()
             try:
                 content = _write_columns(folder, source, paths, options.num_workers)
-                write_json(manifest, header | content)
+                write_json(folder / MANIFEST, header | content | {"bytes": _bytes_in(folder)})
             except BaseException:
                 _remove(folder)
                 raise
         return SceneStore(folder)
+
+
+def _is_current(folder: Path, header: dict[str, Any]) -> bool:
+    """Whether a store is finished, whole, and made from the files as they are now."""
+    with suppress(InputError):
+        manifest = read_json(folder / MANIFEST)
+        return (header | {"bytes": _bytes_in(folder)}).items() <= manifest.items()
+    return False
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir() if path.name != MANIFEST)
 
 
 def _fingerprint(paths: Sequence[Path]) -> str:
@@ -117,7 +128,7 @@ def _read_chunk(chunk: Any) -> tuple[dict[str, Array], list[str]] | str:
 def _prune(root: Path) -> None:
     """Remove the stores of lists that are gone, and what killed runs left half written."""
     for folder in root.glob(f"{'[0-9a-f]' * 16}.store"):
-        with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
+        with suppress(Timeout, InputError), FileLock(folder.with_suffix(".lock"), timeout=0):
             manifest = folder / MANIFEST
             if not manifest.exists() or not Path(read_json(manifest)["source"]).exists():
                 _remove(folder)

@@ -80,6 +80,12 @@ class Timetable:
         """The last may be cut short."""
         return -(-self.steps // self.steps_per_epoch)
 
+    @property
+    def warm_up_steps(self) -> float:
+        """How long the learning rate rises."""
+        epochs = self.options.warm_up_epoch
+        return self.steps / 16 if epochs is None else epochs * self.steps_per_epoch
+
     def batches(self, epoch: int) -> Array:
         """(steps, batch_size) scene indices for an epoch, counted from 0."""
         generator = np.random.default_rng(stream_key(self.options.seed, epoch, "order"))
@@ -88,8 +94,7 @@ class Timetable:
 
     def rate_factor(self, step: int) -> float:
         """The share of the peak learning rate: a linear warm-up, then a linear decay to zero."""
-        epochs = self.options.warm_up_epoch
-        warm_up = self.steps / 16 if epochs is None else epochs * self.steps_per_epoch
+        warm_up = self.warm_up_steps
         if step + 1 <= warm_up:
             return (step + 1) / warm_up
         return min(1.0, (self.steps - step) / max(self.steps - warm_up, 1))

@@ -2,6 +2,7 @@
 
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 from diffusion_planner.model.checkpoint import Checkpoint
@@ -36,19 +37,14 @@ class Journal:
         changed: list[str],
     ) -> None:
         source, path = options.resume_model_path, options.save_dir
-        home = source.parent if resumed and source and source.name == LATEST else None
-        in_place = bool(
-            home and (home / "args.json").exists() and (path or home).resolve() == home.resolve()
-        )
-        if in_place:
-            path = home
-        elif path:
+        home = _own_folder(source, path) if source and resumed else None
+        if path and not home:
             refuse_taken(path, f"this is a new run, as {'; '.join(changed)}" if changed else "")
         arguments = options.flat() | options.recipe() | node_keys(normalization)
-        self.folder = RunFolder(path or new_folder(options.exp_name), arguments)
-        self.say, self._keep_every = self.folder.say, options.save_utd
+        self.folder = RunFolder(home or path or new_folder(options.exp_name), arguments)
+        self._keep_every = options.save_utd
         self._history: list[Row] = resumed["history"] if resumed else []
-        self._best: Row | None = resumed["best"] if resumed and in_place else None
+        self._best: Row | None = None  # of the epochs whose model this folder can hold
         self._wandb = start_wandb(
             options, self.folder.path, resumed["wandb_id"] if resumed else None
         )
@@ -56,12 +52,19 @@ class Journal:
 
         self.say(f"Run folder: {self.folder.path}")
         if resumed:
+            self._best = resumed["best"] if home or BEST in resumed["copies"] else None
+            self.folder.save_epoch(resumed)
             self.say(f"Resuming {source} after epoch {resumed['epoch']}.")
         elif changed:
             self.say(f"Starting a new run from the weights of {source}, as {'; '.join(changed)}.")
 
-    def record(self, row: Any, state: Checkpoint, epochs: int) -> None:
-        """Report and save one epoch."""
+    def say(self, text: str) -> None:
+        """Print a line and keep it in `train_log.txt`."""
+        print(text, flush=True)
+        self.folder.log(text)
+
+    def record(self, row: Any, remarks: list[str], state: Checkpoint, epochs: int) -> None:
+        """Save and report one epoch."""
         self._history.append(row)
         copies = [f"epoch{row['epoch']:04d}"] if row["epoch"] % self._keep_every == 0 else []
         if self._best is None or row[BEST_BY] < self._best[BEST_BY]:
@@ -72,15 +75,18 @@ class Journal:
             "loss": row["train_loss"],
             "history": self._history,
             "best": self._best,
+            "copies": copies,
             "wandb_id": self._wandb.id if self._wandb else None,
         }
-        self.folder.save_epoch(state | progress, copies)
+        self.folder.save_epoch(state | progress)
         self.say(
             f"epoch {row['epoch']}/{epochs}  loss {row['train_loss']:.4f}  "
             f"ADE {row['valid_ade']:.3f} m  FDE {row['valid_fde']:.3f} m  "
             f"lateral {row[BEST_BY]:.3f} m  {row['scenes_per_s']:.0f} scenes/s"
             + ("  best" if BEST in copies else "")
         )
+        for remark in remarks:
+            self.say(remark)
         if self._wandb:
             self._wandb.log({key: value for key, value in row.items() if value is not None})
         if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
@@ -93,11 +99,21 @@ class Journal:
         if self._best:
             model = self.folder.path / BEST / "best_model.pth"
             self.say(f"Best model, from epoch {self._best['epoch']}: {model}")
-        else:
-            self.say("That run had finished already; there was nothing left to train.")
+        overall = min(self._history, key=lambda row: row[BEST_BY] or 0)
+        if overall != self._best:
+            self.say(
+                f"Epoch {overall['epoch']} was the best of all; the resumed run's folder has it."
+            )
 
     def close(self, failed: bool) -> None:
         """Release the folder and wandb."""
         if self._wandb:
             self._wandb.finish(exit_code=int(failed))
         self.folder.close()
+
+
+def _own_folder(checkpoint: Path, save_dir: Path | None) -> Path | None:
+    """The folder of a run's latest checkpoint, unless the run is to go on elsewhere."""
+    folder = checkpoint.parent
+    is_latest = checkpoint.name == LATEST and (folder / "args.json").exists()
+    return folder if is_latest and (save_dir or folder).resolve() == folder.resolve() else None

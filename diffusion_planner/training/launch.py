@@ -1,9 +1,11 @@
 """`train`: start one rank for each GPU."""
 
 import os
+import signal
 import uuid
 
 import torch
+from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from diffusion_planner.core.devices import choose_device
@@ -35,13 +37,18 @@ def launch_ranks(options: TrainOptions, count: int) -> None:
         local_addr="localhost",
         max_restarts=0,
     )
-    if problem := elastic_launch(config, _rank)(options)[0]:
+    try:
+        problem = elastic_launch(config, _rank)(options)[0]
+    except SignalException as error:
+        raise KeyboardInterrupt from error
+    if problem:
         raise problem
 
 
 def _rank(options: TrainOptions) -> Exception | None:
     """Hands a user's mistake back, since torchrun would bury a raised one in tracebacks."""
     torch.set_num_threads(max(1, usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the launcher reports an interrupt
     try:
         train(options)
     except (InputError, OSError) as error:

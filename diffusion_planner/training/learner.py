@@ -49,6 +49,9 @@ class Learner:
         self.average = copy.deepcopy(self.network) if self.options.use_ema else None
         objective = Objective(self.network, options.loss)
         self.objective = DistributedDataParallel(objective) if ranks.count > 1 else objective
+        # DDP regroups the gradients after its first pass, which changes the order of their sums.
+        # That pass is thrown away, or a resumed run would round differently from an unbroken one.
+        self._regroups = ranks.count > 1
         self.weights = list(self.network.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [weight for weight in self.weights if weight.ndim > 1]},
@@ -63,6 +66,9 @@ class Learner:
 
     def step(self, scene: Scene, batch_size: int, learning_rate: float) -> dict[str, Tensor]:
         """Learn from this rank's share of a global batch; return its share of each mean loss."""
+        if self._regroups:
+            self.backward(scene, batch_size)
+            self._regroups = False
         terms = self.backward(scene, batch_size)
         norm = nn.utils.clip_grad_norm_(self.weights, self.options.max_grad_norm, foreach=True)
         for group in self.optimizer.param_groups:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ def train(options: TrainOptions) -> None:
     with join_ranks(options.device, options.ddp) as ranks, deterministic():
         try:
             _train(options, ranks)
-        except InputError:
+        except (InputError, OSError):
             if ranks.index == 0:  # every rank meets the same error, and one message is enough
                 raise
 
@@ -65,28 +66,31 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
     resumed = None if changed else saved
     identity = {"recipe": options.recipe(), "data": data.digests()}
 
-    journal = ranks.only(
-        ranks.index == 0, lambda: Journal(options, normalization, resumed, changed)
-    )
+    first = ranks.index == 0
+    journal = ranks.only(first, lambda: Journal(options, normalization, resumed, changed))
+
+    def note(entry: Callable[..., None], *arguments: object) -> None:
+        """The first rank writes. If it cannot, all stop rather than wait for it."""
+        ranks.only(first, lambda: entry(journal, *arguments))
+
     failed = True
     try:
-        if journal:
-            journal.say(_introduction(options, data, timetable, learner))
+        note(Journal.say, _introduction(options, data, timetable, learner))
         for epoch in range(resumed["epoch"] if resumed else 0, timetable.epochs):
-            tally = Tally()
+            tally, remarks = Tally(), []
             loss, details = _train_epoch(learner, data.train, timetable, epoch, options, tally)
-            row = (
-                {"epoch": epoch + 1, "train_loss": loss} | _validate(learner, data.valid) | details
-            )
+            row = {
+                "epoch": epoch + 1,
+                "train_loss": loss,
+                **_validate(learner, data.valid),
+                **details,
+            }
             if options.augmentation.use_data_augment:
                 augmented = Statistics.of(ranks.gather(tally.totals()))
                 row |= {f"augment_{name}": value for name, value in augmented.figures().items()}
-                if journal:
-                    journal.say(str(augmented))
-            if journal:
-                journal.record(row, learner.state() | identity, timetable.epochs)
-        if journal:
-            journal.conclude()
+                remarks.append(str(augmented))
+            note(Journal.record, row, remarks, learner.state() | identity, timetable.epochs)
+        note(Journal.conclude)
         failed = False
     finally:
         if journal:
@@ -161,4 +165,6 @@ def _introduction(options: TrainOptions, data: Data, timetable: Timetable, learn
         f"Training on {data.train}; validating on {data.valid}.\n"
         f"{options.model.preset}, {weights / 1e6:.1f}M weights, on {ranks.count} x "
         f"{ranks.device.type}: {timetable.steps} steps of {timetable.batch_size} scenes."
+        + " The run ends before its warm-up does."
+        * (timetable.warm_up_steps > timetable.steps)
     )

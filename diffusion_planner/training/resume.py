@@ -12,6 +12,8 @@ from diffusion_planner.training.options import TrainOptions
 
 def load_fitting(path: Path, model: ModelOptions) -> Checkpoint:
     """Read a checkpoint whose weights fit the network asked for."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name a checkpoint, such as its latest.pth")
     saved = load_checkpoint(path)
     theirs = ModelOptions.from_flat(saved["model_options"])
     if theirs.trunk != model.trunk:
@@ -31,7 +33,7 @@ def changes(
     """In words, each thing that would make this run's weights differ from the checkpoint's run."""
     before = saved["recipe"]
     found = [
-        f"--{name} was {before.get(name)} and is {value}"
+        f"--{name} was {_shown(before.get(name))} and is {_shown(value)}"
         for name, value in options.recipe().items()
         if before.get(name) != value
     ]
@@ -43,3 +45,7 @@ def changes(
     if saved["normalization"] != normalization:
         found.append("the normalisation differs")
     return found
+
+
+def _shown(value: object) -> object:
+    return "unset" if value is None else value

@@ -37,20 +37,16 @@ def new_folder(name: str) -> Path:
 def refuse_taken(folder: Path, because: str = "") -> None:
     """Raise unless a new run can write here and lose nothing.
 
-    Logs may be there already, from a user's own launch script or from a run that was killed in
-    its first epoch.
+    Logs may be there already, from a user's own launch script or from a run that saved nothing.
     """
     arguments = folder / "args.json"
-    ours = arguments.exists() and _VERSION_KEY in read_json(arguments)
-    others = () if ours else ("args.json", "train_log.tsv", "loss.png", BEST, "epoch[0-9]*")
-    if any(any(folder.glob(pattern)) for pattern in ("*.pth", *others)) or _epochs(folder) > 1:
-        advice = because or f"to continue that one, pass --resume_model_path {folder / LATEST}"
-        raise InputError(f"{folder}: holds a run already, so choose another --save_dir; {advice}")
-
-
-def _epochs(folder: Path) -> int:
-    table = folder / "train_log.tsv"
-    return len(table.read_bytes().splitlines()) - 1 if table.exists() else 0
+    foreign = arguments.exists() and _VERSION_KEY not in read_json(arguments)
+    results = ("*.pth", "*/best_model.pth", "train_log.tsv", "loss.png")
+    if foreign or any(any(folder.glob(pattern)) for pattern in results):
+        if not because and (folder / LATEST).exists():
+            because = f"to continue it, pass --resume_model_path {folder / LATEST}"
+        message = f"{folder}: holds a run already, so choose another --save_dir"
+        raise InputError(f"{message}; {because}" if because else message)
 
 
 class RunFolder:
@@ -69,23 +65,22 @@ class RunFolder:
         write_json(path / "args.json", self._arguments)
         self._note_code_version()
 
-    def say(self, text: str) -> None:
-        """Print a line and keep it in `train_log.txt`."""
-        print(text, flush=True)
+    def log(self, text: str) -> None:
+        """Add a line to `train_log.txt`."""
         with (self.path / "train_log.txt").open("a", encoding="utf-8") as log:
             log.write(text + "\n")
 
-    def save_epoch(self, checkpoint: Checkpoint, copies: list[str]) -> None:
-        """Save an epoch as the latest, and under each name in `copies`.
+    def save_epoch(self, checkpoint: Checkpoint) -> None:
+        """Save an epoch as the latest, and then under each name in its `copies`.
 
-        `latest.pth` comes last. An epoch that a kill interrupts is run again, and gives the same.
+        A resumed run saves its checkpoint again, which makes up for a kill in between.
         """
-        for name in copies:
+        save_checkpoint(self.path / LATEST, checkpoint)
+        for name in checkpoint["copies"]:
             write_json(self.path / name / "args.json", self._arguments)
             save_checkpoint(self.path / name / "best_model.pth", checkpoint)
             write_json(self.path / name / "best_model_info.json", checkpoint["history"][-1])
         self._write_table(checkpoint["history"])
-        save_checkpoint(self.path / LATEST, checkpoint)
 
     def plot(self, history: list[Row]) -> None:
         """Draw `loss.png`."""

@@ -11,7 +11,10 @@ def start_wandb(options: TrainOptions, folder: Path, resumed_id: str | None) -> 
     """A wandb run, or None. A resumed run goes on logging where it did."""
     if not options.wandb.wanted:
         return None
-    import wandb
+    try:
+        import wandb
+    except ImportError as error:
+        raise InputError("a wandb flag was given, but wandb is not installed") from error
 
     try:
         return wandb.init(

@@ -70,3 +70,13 @@ def test_show_draws_a_scene_with_or_without_a_plan(tmp_path, monkeypatch):
     assert main(["show", "a.npz"]) == 0
     assert main(["show", "a.npz", "--planner", ".", "--out", "planned.png"]) == 0
     assert (tmp_path / "a.png").read_bytes() != (tmp_path / "planned.png").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["report.json", "report.html"])
+def test_only_an_earlier_evaluation_is_replaced(tmp_path, name):
+    save_scene(tmp_path / "a.npz", circle_scene())
+    assert evaluate("constant_velocity", tmp_path) == evaluate("constant_velocity", tmp_path) == 0
+    (tmp_path / "report/report.json").unlink()
+    (tmp_path / "report" / name).write_text("{}")
+    assert evaluate("constant_velocity", tmp_path) == 1
+    assert (tmp_path / "report" / name).read_text() == "{}"

@@ -48,6 +48,16 @@ def test_a_steady_bend_drives_a_circle():
     torch.testing.assert_close(poses, on_circle(7 * FUTURE_TIMES, 50.0), atol=0.03, rtol=0)
 
 
+def test_hard_braking_ends_at_rest_yet_keeps_its_gradient():
+    agents = Agents.of(torch.tensor([2.0]), circle_scene(neighbors=0).neighbors[None])
+    controls = torch.zeros(1, trajectory.CONTROLS)
+    controls[0, :17] = -3
+    x = trajectory.drive(controls.requires_grad_(), agents)[0, :, 0]
+    assert (x.diff() >= 0).all()
+    assert 0 < x[20] == x[-1] < 1
+    assert torch.autograd.grad(x[-1], controls)[0][0, 16] > 0
+
+
 def test_packing_closes_the_gaps_between_groups():
     first = torch.tensor([[1, 0, 1], [0, 0, 0]]).bool()
     second = torch.tensor([[0, 1], [1, 1]]).bool()

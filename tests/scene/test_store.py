@@ -45,11 +45,11 @@ def test_files_are_read_once_and_again_when_they_change(files, monkeypatch):
     assert pack(*files).entry.tolist() == [1, 2, 3, 4, 5, 6]
 
 
-def test_an_unfinished_store_is_packed_again(files):
+@pytest.mark.parametrize("name", ["manifest.json", "ego.past"])
+def test_a_damaged_store_is_packed_again(files, name):
     digest = pack(*files).digest
     (folder,) = files[2].store_dir.glob("*.store")
-    (folder / "manifest.json").unlink()
-    (folder / "ego.past").write_bytes(b"")
+    (folder / name).write_bytes(b"")
     assert pack(*files).digest == digest
 
 

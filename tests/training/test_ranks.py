@@ -52,11 +52,19 @@ def test_cutting_a_batch_into_chunks_keeps_its_gradient(lists, alone, tmp_path, 
     assert_same_gradient(tmp_path, alone)
 
 
-def test_the_launcher_trains_with_a_rank_that_has_nothing_to_validate(lists, tmp_path):
+def test_three_ranks_resume_exactly_and_stop_together(lists, tmp_path):
+    """With two ranks the order of a sum cannot matter. Two of these have nothing to validate."""
     write_list(tmp_path / "one.json", [50])
-    changes = {"save_dir": tmp_path / "run", "valid_set_list": tmp_path / "one.json"}
-    launch_ranks(TrainOptions.from_flat(settings(lists, train_epochs=2, **changes)), 2)
-    assert len(table(tmp_path / "run")) == 2
+    usual = settings(lists, valid_set_list=tmp_path / "one.json", train_epochs=2, save_utd=1)
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    launch_ranks(TrainOptions.from_flat(usual | {"save_dir": whole}), 3)
+    resumed.mkdir()
+    (resumed / "epoch0002").touch()  # so the first rank's last save fails, after latest.pth
+    changes = {"save_dir": resumed, "resume_model_path": whole / "epoch0001/best_model.pth"}
+    with pytest.raises(FileExistsError):
+        launch_ranks(TrainOptions.from_flat(usual | changes), 3)
+    assert latest(resumed)["epoch"] == 2
+    assert same_weights(whole, resumed)
 
 
 def test_the_launcher_reports_a_bad_scene_once(lists, tmp_path, capfd):

@@ -89,3 +89,9 @@ def test_two_runs_cannot_share_a_folder(lists, tmp_path, capsys):
     assert train(lists, save_dir=tmp_path) == 1
     assert "another run is writing here" in capsys.readouterr().err
     first.close()
+
+
+def test_a_run_of_which_only_the_best_model_was_kept_is_not_overwritten(lists, finished, tmp_path):
+    shutil.copytree(finished / "best_model", tmp_path / "best_model")
+    shutil.copy(finished / "args.json", tmp_path)
+    assert train(lists, save_dir=tmp_path, seed=1) == 1
