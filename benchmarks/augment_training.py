@@ -34,7 +34,6 @@ CASES = {
     "quintic": ({}, True),
     "quintic_no_noise": ({"ego_past_noise_std": 0}, True),
     "quintic_pose_only": ({"ego_past_noise_std": 0}, False),
-    "frenet": ({"augment_type": "frenet"}, True),
 }
 
 
