@@ -1,6 +1,6 @@
 """Each augmenter's time beside that of a training step, for the base preset at batch 64.
 
-The input is six minutes of the synthetic town. Times are medians of wall time, with the threads that torch picks.
+The input is six minutes of the synthetic town. Times are medians of wall time.
 """
 
 import json
