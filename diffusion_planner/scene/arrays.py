@@ -14,6 +14,7 @@ from diffusion_planner.scene.scene import Scene
 Array = NDArray[Any]
 
 VERSION = 2
+MAX_VALUE = 20_000  # metres; a lane that is in range may be kilometres long
 ASSUMED_EGO_SHAPE = (2.79, 4.34, 1.70)  # for files that state none
 
 _LIGHT, _LEFT_TYPE, _RIGHT_TYPE = slice(8, 13), slice(13, 23), slice(23, 33)
@@ -155,6 +156,12 @@ def _checked(stored: Mapping[str, Array]) -> dict[str, Array]:
             raise ValueError(f"`{name}` has shape {array.shape}, not {expected}")
         if not np.isfinite(array).all():
             raise ValueError(f"`{name}` holds NaN or infinity")
+        if name != "goal_pose" and array.size and max(array.max(), -array.min()) > MAX_VALUE:
+            raise ValueError(
+                f"`{name}` holds a value beyond {MAX_VALUE:,}; is it in the ego's frame?"
+            )
+    if arrays["ego_shape"].min() <= 0:
+        raise ValueError("`ego_shape` must be three positive lengths")
     for name, partner in (
         ("neighbor_agents_past", "neighbor_agents_future"),
         ("lanes", "lanes_speed_limit"),

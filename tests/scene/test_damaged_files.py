@@ -112,3 +112,10 @@ def test_an_unclear_sidecar_is_an_error(path, text):
     path.with_suffix(".json").write_text(text)
     with pytest.raises(InputError, match=r"scene\.json: "):
         is_rejected(path)
+
+
+@pytest.mark.parametrize(("name", "value"), [("ego_agent_future", 81_234.5), ("ego_shape", 0)])
+def test_absurd_values_are_refused(path, name, value):
+    np.savez(path, **sample_arrays() | {name: np.full(SHAPES[name], value, np.float32)})
+    with pytest.raises(InputError, match=f"`{name}`"):
+        load_scene(path)
