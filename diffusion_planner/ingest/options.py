@@ -83,3 +83,9 @@ class ConvertOptions(Options):
     )
     scenes: SceneOptions = field(default_factory=SceneOptions)
     topics: TopicOptions = field(default_factory=TopicOptions)
+
+    def check(self) -> None:
+        if self.ego_wheel_base > self.ego_length:
+            raise InputError(
+                f"--ego_wheel_base {self.ego_wheel_base} exceeds --ego_length {self.ego_length}"
+            )

@@ -1,1 +1,1 @@
-"""The scene store, the losses and the training loop."""
+"""The losses, the training loop, its ranks and its run folder."""

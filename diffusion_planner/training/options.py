@@ -79,6 +79,9 @@ class WandbOptions(Options):
         return bool(self.use_wandb or self.wandb_project_name or self.wandb_run_id)
 
     def check(self) -> None:
+        for name in ("wandb_project_name", "wandb_run_id"):
+            if getattr(self, name) == "":
+                raise InputError(f"--{name} is empty")
         if self.use_wandb is False:
             self.forbid("wandb_project_name", "wandb_run_id", because="with --use_wandb False")
 

@@ -219,3 +219,8 @@ def test_a_recorded_replay_is_not_stale(converter):
     assert converter.convert(rows) == 0
     assert (len(converter.ticks()), light(converter.scene())) == (5, "green")
     assert "different clocks" in converter.stdout
+
+
+def test_a_wheelbase_longer_than_the_vehicle_is_refused(converter):
+    assert converter.run("--ego_wheel_base", 4.76) == 1
+    assert converter.refuses("--ego_wheel_base", "--ego_length")

@@ -164,6 +164,7 @@ def test_bad_data_gets_one_message_and_leaves_no_run(lists, tmp_path, capsys, fa
         {"neighbor_collision_margin_bicycle": 2},
         {"use_ego_history": False, "ego_history_dropout_rate": 0.2},
         {"use_wandb": False, "wandb_run_id": "abc"},
+        {"wandb_run_id": ""},
         {"num_heads": 3},
         {"hidden_dim": 512},
         {"exp_name": "../up"},
