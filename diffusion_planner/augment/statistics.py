@@ -1,9 +1,7 @@
 """What augmentation did, summed on the device and read once."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -41,14 +39,6 @@ class Statistics:
     """The totals of one or more tallies, as figures and in words."""
 
     totals: Mapping[str, float]
-
-    @classmethod
-    def of(cls, parts: Iterable[Mapping[str, float]]) -> Self:
-        """Join the `Tally.totals` of several ranks."""
-        totals = Counter[str]()
-        for part in parts:
-            totals.update(part)
-        return cls(totals)
 
     def counts(self) -> dict[str, int]:
         """Numbers of scenes by name."""

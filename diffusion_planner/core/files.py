@@ -32,6 +32,12 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def append_bytes(path: Path, content: bytes) -> None:
+    """Add to a log atomically, whatever it holds already."""
+    with atomic(path) as partial:
+        partial.write_bytes((path.read_bytes() if path.exists() else b"") + content)
+
+
 def write_json(path: Path, value: Any) -> None:
     """Write strict, indented JSON atomically. Paths become strings."""
     write_text(path, json.dumps(value, indent=2, default=os.fspath, allow_nan=False) + "\n")

@@ -52,7 +52,7 @@ def evaluate(options: EvaluateOptions) -> str:
     if broken := (~errors["ade"].isfinite()).nonzero().flatten().tolist():
         raise InputError(f"{options.planner}: its plan for {paths[broken[0]]} is not finite")
 
-    own, reference = ({k: metrics.means(each)[k] for k in _LABELS} for each in (errors, baseline))
+    own, reference = (metrics.means({k: each[k] for k in _LABELS}) for each in (errors, baseline))
     worst = _worst(errors["ade"], paths, options.worst)
     sections: list[Section] = [
         Text(f"{options.planner} on {options.valid_set_list}: {store}, one plan each."),
@@ -137,6 +137,4 @@ def _picture(
 ) -> tuple[str, Figure]:
     scene = store.batch(np.array([index])).to(device)
     plan = planner(scene)
-    errors = metrics.measure(plan, scene)
-    title = f"ADE {errors['ade'].item():.2f} m, FDE {errors['fde'].item():.2f} m"
-    return str(path), scene_figure(scene[0], plan.ego[0], title)
+    return str(path), scene_figure(scene[0], plan.ego[0], metrics.caption(plan, scene))

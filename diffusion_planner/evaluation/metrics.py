@@ -53,6 +53,12 @@ def measure(plan: Plan, scene: Scene) -> dict[str, Tensor]:
     }
 
 
+def caption(plan: Plan, scene: Scene) -> str:
+    """The errors of a batch of one, for its picture."""
+    errors = measure(plan, scene)
+    return f"ADE {errors['ade'].item():.2f} m, FDE {errors['fde'].item():.2f} m"
+
+
 def measure_store(
     planner: Planner, store: SceneStore, indices: Array, device: torch.device
 ) -> Iterator[dict[str, Tensor]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from diffusion_planner.evaluation.metrics import measure
+from diffusion_planner.evaluation.metrics import caption
 from diffusion_planner.evaluation.options import ShowOptions
 from diffusion_planner.evaluation.planners import load_planner
 from diffusion_planner.render.figures import save_figure
@@ -20,7 +20,6 @@ def show(options: ShowOptions) -> str:
         plan = load_planner(options.planner, torch.device("cpu"))(scene[None])
         poses = plan.ego[0]
         if scene.ego.has_target:
-            errors = measure(plan, scene[None])
-            title += f"    ADE {errors['ade'].item():.2f} m, FDE {errors['fde'].item():.2f} m"
+            title += f"    {caption(plan, scene[None])}"
     save_figure(out, scene_figure(scene, poses, title))
     return f"Picture: {out}"

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.core.files import atomic
+from diffusion_planner.core.files import append_bytes
 from diffusion_planner.core.workers import Died, Progress, run_tasks, usable_cores
 from diffusion_planner.ingest import folders
 from diffusion_planner.ingest.options import SceneOptions
@@ -212,7 +212,4 @@ def _write_logs(summary: Summary, errors: list[str], seconds: float) -> None:
     times = [f"{now}\t{o.seconds:.1f} s\t{o.source}" for o in summary.outcomes if o.seconds]
     times.append(f"{now}\t{seconds:.1f} s\twhole run")
     for name, lines in (("log.txt", log), ("processing_time.txt", times)):
-        path = summary.save_root / name
-        earlier = path.read_bytes() if path.exists() else b""
-        with atomic(path) as file:
-            file.write_bytes(earlier + os.fsencode("\n".join(lines) + "\n"))
+        append_bytes(summary.save_root / name, os.fsencode("\n".join(lines) + "\n"))

@@ -8,7 +8,7 @@ from torch import Tensor
 from diffusion_planner.geometry.boxes import Boxes, separation
 from diffusion_planner.ingest.options import SceneOptions
 from diffusion_planner.ingest.recording import Sequence
-from diffusion_planner.scene.layout import DT, FUTURE, PAST, STOPPED_SPEED, Light, LineKind
+from diffusion_planner.scene.layout import DT, FUTURE, PAST, STOPPED_SPEED, Light
 from diffusion_planner.scene.scene import Scene
 
 ADVANCE = 1.0  # metres of future path
@@ -126,11 +126,8 @@ def _collides(scenes: Scene, options: SceneOptions) -> Tensor:
     hits = (overlaps & others.future_valid[:, :, steps]).flatten(1).any(-1)
 
     # Few border segments come near the ego, so only those get the exact test.
-    ego, points = ego.grown(options.road_border_margin)[:, 0], scenes.lines.points
-    borders = Boxes.of_segments(points[:, :, :-1].flatten(1, 2), points[:, :, 1:].flatten(1, 2))
-    is_border = (scenes.lines.kind == LineKind.ROAD_BORDER).repeat_interleave(
-        points.shape[2] - 1, dim=1
-    )
+    start, end, is_border = scenes.lines.segments()
+    ego, borders = ego.grown(options.road_border_margin)[:, 0], Boxes.of_segments(start, end)
     reach = (ego.size.norm(dim=-1)[:, :, None] + borders.size[:, None, :, 0]) / 2 + 0.1
     near = torch.cdist(ego.pose[..., :2], borders.pose[..., :2]) < reach
     scene, step, segment = (near & is_border[:, None]).nonzero(as_tuple=True)

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from diffusion_planner.geometry.boxes import Boxes
 from diffusion_planner.geometry.poses import points_in_frame
-from diffusion_planner.render.canvas import Canvas
+from diffusion_planner.render.canvas import Canvas, frame
 from diffusion_planner.render.figures import INK, MUTED, style_axes
-from diffusion_planner.render.road import GROUND, draw_road
+from diffusion_planner.render.road import draw_road
 from diffusion_planner.render.scene import EGO, PLAN, RECORDED, draw_others
 from diffusion_planner.scene.layout import DT, PAST
 from diffusion_planner.scene.scene import Scene
@@ -76,11 +76,7 @@ def _path(scene: Scene) -> Tensor:
 def _draw(
     axes: Axes, scene: Scene, recorded: Tensor, corridor: Tensor, new: Tensor | None
 ) -> dict[str, Artist]:
-    points, box = recorded[_IN_VIEW].numpy(), axes.bbox.size
-    low, high = points.min(0) - _MARGIN, points.max(0) + _MARGIN
-    half, centre = box * ((high - low) / box).max() / 2, (low + high) / 2
-    xlim, ylim = np.stack([centre - half, centre + half], -1)
-    axes.set(xlim=xlim, ylim=ylim, facecolor=GROUND, aspect="equal")
+    frame(axes, recorded[_IN_VIEW].numpy(), _MARGIN)
     style_axes(axes, "", "")
 
     canvas, scene = Canvas(axes), scene.compact()

@@ -81,5 +81,13 @@ class Canvas:
             self.legend.setdefault(label, sample)
 
 
+def frame(axes: Axes, points: NDArray[Any], margin: float) -> None:
+    """Set the smallest true-to-scale view that shows (N, 2) points with a margin in metres."""
+    low, high, box = points.min(0) - margin, points.max(0) + margin, axes.bbox.size
+    half, centre = box * ((high - low) / box).max() / 2, (low + high) / 2
+    xlim, ylim = np.stack([centre - half, centre + half], -1)
+    axes.set(xlim=xlim, ylim=ylim, aspect="equal")
+
+
 def _plane(points: Tensor) -> NDArray[np.float32]:
     return points[..., :2].numpy()

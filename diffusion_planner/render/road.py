@@ -52,6 +52,7 @@ _LINES = {
 def draw_road(canvas: Canvas, scene: Scene) -> None:
     """Draw the map elements of one scene that has no empty slots."""
     lanes, route = scene.lanes, scene.route
+    canvas.axes.set_facecolor(GROUND)
     canvas.areas(scene.polygons.points, JUNCTION, "intersection")
     canvas.areas(_outlines(lanes), ASPHALT, "lane")
     canvas.areas(scene.polygons.points, JUNCTION, alpha=0.55)

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from diffusion_planner.geometry.boxes import Boxes
-from diffusion_planner.render.canvas import Canvas
+from diffusion_planner.render.canvas import Canvas, frame
 from diffusion_planner.render.figures import INK, MUTED, style_axes
-from diffusion_planner.render.road import GROUND, draw_road
+from diffusion_planner.render.road import draw_road
 from diffusion_planner.scene.layout import DT, AgentKind, Indicator
 from diffusion_planner.scene.scene import Ego, Scene
 
@@ -38,7 +38,7 @@ def scene_figure(scene: Scene, plan: Tensor | None = None, title: str = "") -> F
     return figure
 
 
-def draw_scene(axes: Axes, scene: Scene, plan: Tensor | None = None, legend: bool = True) -> None:
+def draw_scene(axes: Axes, scene: Scene, plan: Tensor | None = None) -> None:
     """Draw one unbatched scene and an optional (80, 3) plan, framed on the ego's paths.
 
     The legend names what is in view, and takes about an inch below the axes.
@@ -51,18 +51,13 @@ def draw_scene(axes: Axes, scene: Scene, plan: Tensor | None = None, legend: boo
     draw_others(canvas, scene)
     _draw_goal(canvas, scene.goal)
     _draw_ego(canvas, scene.ego, plan)
-    if legend:
-        _draw_legend(axes, canvas.legend)
+    _draw_legend(axes, canvas.legend)
 
 
 def _frame(axes: Axes, ego: Ego, plan: Tensor | None) -> None:
     paths = torch.cat([ego.past, ego.future, *([] if plan is None else [plan])])[:, :2].numpy()
     points = np.concatenate([paths[np.isfinite(paths).all(-1)], _ALWAYS_IN_VIEW])
-    low, high = points.min(0) - _MARGIN, points.max(0) + _MARGIN
-    box = axes.bbox.size
-    half, centre = box * ((high - low) / box).max() / 2, (low + high) / 2
-    axes.set(xlim=centre[0] + half[0] * np.array([-1, 1]), facecolor=GROUND, aspect="equal")
-    axes.set(ylim=centre[1] + half[1] * np.array([-1, 1]))
+    frame(axes, points, _MARGIN)
     style_axes(axes, "forward (m)", "left (m)")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.core.files import atomic, read_json, write_json
+from diffusion_planner.core.files import append_bytes, atomic, read_json, write_json
 from diffusion_planner.scene.npz import is_rejected
 from diffusion_planner.scene.options import ListOptions
 
@@ -83,9 +83,7 @@ def list_scenes(options: ListOptions) -> str:
     path = options.save_path or beside(options.dirs[0]) / "path_list.json"
     lines += update_path_lists({path: list(listed)})
     summary = "\n".join([*lines, f"Listed {len(listed):,} scenes in {path}"])
-    log = path.with_suffix(".log")
-    with atomic(log) as partial:
-        partial.write_bytes((log.read_bytes() if log.exists() else b"") + f"{summary}\n".encode())
+    append_bytes(path.with_suffix(".log"), f"{summary}\n".encode())
     return summary
 
 

@@ -92,8 +92,9 @@ def _write_columns(
                     files[name] = stack.enter_context((folder / name).open("wb"))
                     columns[name] = array.dtype.str, [0, *array.shape[1:]]
                 columns[name][1][0] += len(array)
-                files[name].write(array.tobytes())
-                digest.update(array.tobytes())
+                content = array.tobytes()
+                files[name].write(content)
+                digest.update(content)
     if not columns:
         reasons = ", ".join(f"{count} {reason}" for reason, count in skipped.items())
         raise InputError(f"{source}: none of its scenes is usable ({reasons})")

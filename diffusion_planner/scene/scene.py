@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from diffusion_planner.core.records import Record, masked
 from diffusion_planner.geometry.poses import wrap_angle
+from diffusion_planner.scene.layout import LineKind
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,13 @@ class Lines(Elements):
 
     kind: Tensor  # (N,) `LineKind`
     points: Tensor  # (N, 20, 2)
+
+    def segments(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Every line's S straight pieces: (S, 2) starts and ends, and (S,) which are borders."""
+        start, end = self.points[..., :-1, :], self.points[..., 1:, :]
+        is_border = self.valid & (self.kind == LineKind.ROAD_BORDER)
+        is_border = is_border.repeat_interleave(start.shape[-2], -1)
+        return start.flatten(-3, -2), end.flatten(-3, -2), is_border
 
 
 @dataclass(frozen=True)

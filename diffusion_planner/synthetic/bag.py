@@ -10,12 +10,12 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from diffusion_planner.core.files import atomic
 from diffusion_planner.ingest.messages import typestore
 from diffusion_planner.ingest.topics import TOPICS, Role
+from diffusion_planner.scene.layout import TICK_NS
 from diffusion_planner.synthetic import wire
 from diffusion_planner.synthetic.polylines import Array
 from diffusion_planner.synthetic.recording import ODOMETRY_PER_TICK, Recording
 from diffusion_planner.synthetic.signals import Colour
 
-TICK_NS = 100_000_000
 _CIRCLE, _SOLID_ON = 1, 2
 
 # Milliseconds from a stamp to its receipt. The route comes after the first of everything else and

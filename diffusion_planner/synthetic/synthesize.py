@@ -13,7 +13,8 @@ from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.files import atomic, check_version, read_json, write_json
 from diffusion_planner.core.workers import Died, Progress, run_tasks, usable_cores
 from diffusion_planner.ingest.folders import recover
-from diffusion_planner.synthetic.bag import TICK_NS, write_bag
+from diffusion_planner.scene.layout import TICK_NS
+from diffusion_planner.synthetic.bag import write_bag
 from diffusion_planner.synthetic.drives import Stage
 from diffusion_planner.synthetic.lane_graph import LaneGraph
 from diffusion_planner.synthetic.options import SynthesizeOptions

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from diffusion_planner.geometry.boxes import Boxes, separation
-from diffusion_planner.scene.layout import AgentKind, LineKind
+from diffusion_planner.scene.layout import AgentKind
 from diffusion_planner.scene.scene import Scene
 from diffusion_planner.training.options import LossOptions
 
@@ -22,10 +22,7 @@ _FAR = 1e3  # metres; the gap to what is not there
 
 def border_intrusion(plan: Tensor, scene: Scene, options: LossOptions) -> Tensor:
     """(B,) mean depth in metres by which (B, 80, 3) plans enter the margin of road borders."""
-    points = scene.lines.points
-    start, end = points[:, :, :-1].flatten(1, 2), points[:, :, 1:].flatten(1, 2)
-    is_border = scene.lines.valid & (scene.lines.kind == LineKind.ROAD_BORDER)
-    is_border = is_border.repeat_interleave(points.shape[2] - 1, 1)
+    start, end, is_border = scene.lines.segments()
     middles = torch.where(is_border[..., None], (start + end) / 2, _FAR)
     rows = torch.arange(len(plan), device=plan.device)[:, None, None]
 

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -86,7 +85,7 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
                 **details,
             }
             if options.augmentation.use_data_augment:
-                augmented = Statistics.of(ranks.gather(tally.totals()))
+                augmented = Statistics(ranks.totals(tally.totals()))
                 row |= {f"augment_{name}": value for name, value in augmented.figures().items()}
                 remarks.append(str(augmented))
             note(Journal.record, row, remarks, learner.state() | identity, timetable.epochs)
@@ -131,11 +130,9 @@ def _train_epoch(
     return sum(means.values()), {f"train_loss_{name}": means[name] for name in means} | details
 
 
-def _finite_totals(sums: dict[str, Tensor], learner: Learner) -> Counter[str]:
+def _finite_totals(sums: dict[str, Tensor], learner: Learner) -> dict[str, float]:
     """The sums of all ranks, once they are known to be numbers."""
-    totals = Counter[str]()
-    for part in learner.ranks.gather({name: float(value) for name, value in sums.items()}):
-        totals.update(part)
+    totals = learner.ranks.totals({name: float(value) for name, value in sums.items()})
     if not all(map(math.isfinite, totals.values())):
         raise _diverged("loss", learner)
     return totals

@@ -1,7 +1,8 @@
 """The processes of one run. Without torchrun there is one, and nothing here communicates."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -38,6 +39,13 @@ class Ranks:
         values: list[Any] = [None] * self.count
         distributed.all_gather_object(values, value, group=self.messages)
         return values
+
+    def totals(self, own: Mapping[str, float]) -> dict[str, float]:
+        """Every rank's figures added up by name, on every rank."""
+        totals = Counter[str]()
+        for part in self.gather(own):
+            totals.update(part)
+        return dict(totals)
 
     def only(self, chosen: bool, function: Callable[[], Result]) -> Result | None:
         """Call `function` on the chosen ranks while the others wait. Its error is everyone's."""
