@@ -60,8 +60,9 @@ class RunFolder:
             self._lock.acquire()
         except Timeout as error:
             raise InputError(f"{path}: another run is writing here now") from error
-        for leftover in path.glob("**/.*.partial"):
-            leftover.unlink()
+        for folder in (path, path / BEST, *path.glob("epoch[0-9]*")):
+            for leftover in filter(Path.is_file, folder.glob(".*.partial")):
+                leftover.unlink()
         write_json(path / "args.json", self._arguments)
         self._note_code_version()
 

@@ -95,3 +95,13 @@ def test_a_run_of_which_only_the_best_model_was_kept_is_not_overwritten(lists, f
     shutil.copytree(finished / "best_model", tmp_path / "best_model")
     shutil.copy(finished / "args.json", tmp_path)
     assert train(lists, save_dir=tmp_path, seed=1) == 1
+
+
+def test_a_run_clears_up_only_its_own_half_written_files(tmp_path):
+    ours = [tmp_path / name / ".a.pth.7.partial" for name in ("", "best_model", "epoch0010")]
+    others = [tmp_path / "other_run/.latest.pth.8.partial", tmp_path / ".10-05-28.9.partial/a.npz"]
+    for path in ours + others:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    run_folder.RunFolder(tmp_path, {}).close()
+    assert [path for path in ours + others if path.exists()] == others
