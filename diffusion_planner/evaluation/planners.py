@@ -1,5 +1,6 @@
 """The planners that a `--planner` flag can name."""
 
+import os
 from pathlib import Path
 
 import torch
@@ -38,7 +39,7 @@ def load_planner(name: str, device: torch.device) -> Planner:
     """A built-in planner, a checkpoint, or the best model in a run folder or a model folder."""
     if name in BUILT_IN:
         return BUILT_IN[name]
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on `~name.pth`)
     for file in (path, path / "best_model.pth", path / "best_model" / "best_model.pth"):
         if file.is_file():
             return NetworkPlanner(load_network(file).to(device))

@@ -80,3 +80,8 @@ def test_only_an_earlier_evaluation_is_replaced(tmp_path, name):
     (tmp_path / "report" / name).write_text("{}")
     assert evaluate("constant_velocity", tmp_path) == 1
     assert (tmp_path / "report" / name).read_text() == "{}"
+
+
+def test_a_planner_with_a_tilde_but_no_user_gets_a_message(tmp_path, capsys):
+    assert evaluate("~model.pth", tmp_path) == 1
+    assert "~model.pth: no such planner" in capsys.readouterr().err
