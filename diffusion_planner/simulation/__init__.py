@@ -1,0 +1,1 @@
+"""Closed-loop driving: rollouts, their scores, and mining them for failures."""

@@ -1,0 +1,62 @@
+"""What goes into a batch of rollouts, and what comes out.
+
+Poses are x, y and heading in the frame of each rollout's own map, as offsets from its origin.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from diffusion_planner.core.records import Record
+from diffusion_planner.world.drive import Drive
+from diffusion_planner.world.road_map import RoadMap
+
+PLAN_STRIDE = 4  # steps between the waypoints that are kept of a plan
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A drive on its map. Recordings on one map share the same `RoadMap` object."""
+
+    name: str
+    road_map: RoadMap
+    drive: Drive
+    group: str  # recordings that are not independent, as those of one bag, share a group
+
+
+@dataclass(frozen=True)
+class Starts(Record):
+    """Where B rollouts begin."""
+
+    recording: Tensor  # (B,) index into a sequence of `Recording`
+    tick: Tensor  # (B,)
+    steps: Tensor  # (B,) how long to drive
+    offset: Tensor  # (B,) metres to the left of the recorded pose; the history moves rigidly
+    turn: Tensor  # (B,) radians to the left of it
+
+
+@dataclass(frozen=True)
+class Traffic(Record):
+    """The other road users as the ego met them. A slot need not keep its track between states."""
+
+    track: Tensor  # (B, T, N) index into the drive's `Tracks.uuid`; -1 in an empty slot
+    kind: Tensor  # (B, T, N) `AgentKind`
+    pose: Tensor  # (B, T, N, 3) of the box centre
+    size: Tensor  # (B, T, N, 2) length, width
+    speed: Tensor  # (B, T, N) along the heading
+
+
+@dataclass(frozen=True)
+class Rollouts(Record):
+    """T states of B rollouts, 0.1 s apart. The first is the start, and the last valid one holds."""
+
+    starts: Starts
+    valid: Tensor  # (B, T)
+    tick: Tensor  # (B, T) the recorded frame whose lights and road users were shown
+    pose: Tensor  # (B, T, 3) of the rear axle
+    height: Tensor  # (B, T)
+    speed: Tensor  # (B, T) along the heading
+    indicator: Tensor  # (B, T) `Indicator`
+    plan: Tensor  # (B, T, 20, 2) the plan in force, at every `PLAN_STRIDE`-th step
+    traffic: Traffic
+    failed: Tensor  # (B,) a plan was not finite; the rollout ends there
