@@ -37,6 +37,10 @@ class Lights(Record):
         nothing = torch.zeros(0, dtype=torch.int64)
         return cls.build(nothing, nothing, torch.zeros(0, len(Turn)))
 
+    def since(self, tick: int) -> Self:
+        """The same lights, with ticks counted from `tick`."""
+        return self.replace(key=self.key - (self.key % (1 << _TICK_BITS)).clamp(max=tick))
+
     def of(self, lanes: MapLanes, tick: Tensor) -> Tensor:
         """The `Light` of (B, N) lanes at (B,) ticks."""
         light = torch.full_like(lanes.light_id, Light.UNKNOWN)

@@ -1,0 +1,179 @@
+"""A scene as a small world: what `observe` would have looked at to see it."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffusion_planner.geometry.poses import direction, rotate, wrap_angle, yaw_quaternion
+from diffusion_planner.scene.layout import DT, FUTURE, PAST, TICK_NS, AgentKind, BoundType, Light
+from diffusion_planner.scene.scene import Ego, Lanes, Scene
+from diffusion_planner.world.drive import Drive, Motion, Odometry, Poses
+from diffusion_planner.world.lights import Lights
+from diffusion_planner.world.observe import RANGE
+from diffusion_planner.world.road_map import LaneKind, MapLanes, MapLines, RoadMap, Turn
+from diffusion_planner.world.tracks import Sightings, Tracks
+
+NOW = PAST - 1  # the scene's tick
+TICKS = PAST + FUTURE
+
+_SAME_POINT = 0.05  # metres
+_GREEN_LEAD = 30  # ticks from a light turning green to the recorded ego entering its lane
+_CROSSING = (BoundType.CROSSWALK, BoundType.PEDESTRIAN_MARKING, BoundType.ZEBRA_MARKING)
+
+
+def world_of(scene: Scene) -> tuple[RoadMap, Drive]:
+    """A map and a drive of 111 ticks which, observed at tick `NOW`, give the scene back.
+
+    The scene is unbatched, and has a target and no empty slots.
+    """
+    ego = scene.ego
+    motion = _motion(ego)
+    scene = scene.transformed(torch.tensor([0, 0, _map_axes(scene)]))
+    lanes, route = _with_route(scene.lanes, scene.route)
+    path = torch.cat([scene.ego.past, scene.ego.future])
+    stamps = torch.arange(TICKS) * TICK_NS
+    indicators = torch.cat([ego.turn_indicators, ego.turn_indicators[-1:].expand(FUTURE)])
+    return _road_map(scene, lanes, route), Drive(
+        timestamp=stamps,
+        ego_stamp=stamps,
+        odometry=Odometry(stamps, _poses(path)),
+        motion=motion,
+        turn_indicator=indicators.to(torch.uint8),
+        ego_shape=ego.shape,
+        tracks=_tracks(scene),
+        lights=_lights(lanes, route, path, ego.shape),
+        route=route,
+        goal=_poses(scene.goal),
+    )
+
+
+def _map_axes(scene: Scene) -> float:
+    """A heading for the map's axes, along which every element is in range as it once was."""
+    lanes = [torch.cat([each.center, each.left, each.right], 1) for each in _lane_sets(scene)]
+    groups = [*lanes, scene.lines.points, scene.polygons.points]
+    far = [each[each.norm(dim=-1).amin(-1) > RANGE] for each in groups]
+    far = [each for each in far if len(each)]
+    best, span = 0.0, torch.pi / 4
+    for _ in range(2 if far else 0):
+        headings = best + torch.linspace(-span, span, 91)
+        turned = (rotate(each, -headings[:, None, None]).abs() for each in far)
+        reach = torch.cat([torch.maximum(*each.unbind(-1)).amin(-1) for each in turned], 1)
+        best, span = float(headings[reach.amax(1).argmin()]), span / 45
+    return best
+
+
+def _lane_sets(scene: Scene) -> tuple[Lanes, Lanes]:
+    return scene.lanes, scene.route
+
+
+def _with_route(lanes: Lanes, route: Lanes) -> tuple[Lanes, Tensor]:
+    """The lanes, then those that only the route holds; and the route as indices into them."""
+    both = Lanes.from_leaves(
+        {name: torch.cat([leaf, route.leaves()[name]]) for name, leaf in lanes.leaves().items()}
+    )
+    if not len(route.valid):
+        return both, torch.zeros(0, dtype=torch.int64)
+    same = (route.center[:, None] - both.center).abs().amax((-1, -2)) < _SAME_POINT
+    first = same.int().argmax(-1)
+    kept = torch.arange(len(both.valid)) < len(lanes.valid)
+    kept[first] = True
+    return both[kept], (kept.cumsum(0) - 1)[first]
+
+
+def _road_map(scene: Scene, lanes: Lanes, route: Tensor) -> RoadMap:
+    """A scene does not say what a lane is for. One between a crossing's markings is no road."""
+    ids, markings = torch.arange(len(lanes.valid)), torch.tensor(_CROSSING)
+    crossing = torch.isin(lanes.left_type, markings) & torch.isin(lanes.right_type, markings)
+    crossing[route] = False
+    gaps = (lanes.center[:, None, -1] - lanes.center[:, 0]).norm(dim=-1)
+    return RoadMap(
+        origin=torch.zeros(3, dtype=torch.float64),
+        lanes=MapLanes(
+            id=ids,
+            kind=torch.where(crossing, LaneKind.CROSSWALK, LaneKind.ROAD),
+            center=_level(lanes.center),
+            left=_level(lanes.left),
+            right=_level(lanes.right),
+            left_type=lanes.left_type,
+            right_type=lanes.right_type,
+            speed_limit=lanes.speed_limit,
+            turn=torch.full_like(ids, Turn.NONE),
+            has_light=lanes.light != Light.NONE,
+            light_id=ids,
+        ),
+        successors=(gaps < _SAME_POINT).nonzero(),
+        lines=MapLines(scene.lines.kind, _level(scene.lines.points)),
+        polygons=_level(scene.polygons.points),
+    )
+
+
+def _lights(lanes: Lanes, route: Tensor, path: Tensor, shape: Tensor) -> Lights:
+    """A scene holds the lights of one moment. A red one that the recording passes turns green."""
+    ids = torch.arange(len(lanes.valid))
+    red = route[lanes.light[route] == Light.RED]
+    bumper = path[NOW:, :2] + direction(path[NOW:, 2]) * (shape[0] + shape[1]) / 2
+    start, along = lanes.center[red, :1], lanes.center[red, 1:2] - lanes.center[red, :1]
+    width = (lanes.left[red, :1] - lanes.right[red, :1]).norm(dim=-1)
+    inside = (((bumper - start) * along).sum(-1) > 0) & ((bumper - start).norm(dim=-1) < width)
+    entered = inside.any(-1)
+    turns = NOW + (inside.int().argmax(-1)[entered] - _GREEN_LEAD).clamp(min=1)
+    state = torch.cat([lanes.light, torch.full_like(turns, Light.GREEN)])
+    return Lights.build(
+        torch.cat([ids, red[entered]]),
+        torch.cat([torch.zeros_like(ids), turns]),
+        state[:, None].expand(-1, len(Turn)),
+    )
+
+
+def _motion(ego: Ego) -> Motion:
+    """The scene's own at its tick, and elsewhere what the poses imply."""
+    path = torch.cat([ego.past, ego.future])
+    velocity = rotate(_rate(path[:, :2]), -path[:, 2])
+    acceleration = rotate(_rate(_rate(path[:, :2])), -path[:, 2])
+    yaw_rate = _rate(pad(wrap_angle(path[:, 2].diff()), (1, 0)).cumsum(0))
+    velocity[NOW], acceleration[NOW], yaw_rate[NOW] = ego.velocity, ego.acceleration, ego.yaw_rate
+    return Motion(velocity, acceleration, yaw_rate)
+
+
+def _rate(values: Tensor) -> Tensor:
+    return torch.gradient(values, spacing=DT, dim=0)[0]
+
+
+def _tracks(scene: Scene) -> Tracks:
+    """A world holds no static objects, so they become vehicles that stand."""
+    others, static = scene.neighbors, scene.static_objects
+
+    def always(values: Tensor) -> Tensor:
+        return values[:, None].expand(-1, TICKS, *values.shape[1:])
+
+    def held(past: Tensor) -> Tensor:
+        return torch.cat([past, always(past[:, -1])[:, PAST:]], 1)
+
+    pose = torch.cat([others.past, others.future], 1)
+    steps = pose[:, NOW:, :2].diff(dim=1).norm(dim=-1) / DT
+    speed = torch.cat([others.velocity.norm(dim=-1), steps], 1)
+    seen = torch.cat([others.past_valid, others.future_valid.cummin(1).values], 1)
+    seen = torch.cat([seen, always(static.valid)])
+    pose = torch.cat([pose, always(static.pose)])[seen]
+    vehicles = always(torch.full_like(static.kind, AgentKind.VEHICLE))
+    track, tick = seen.nonzero().unbind(-1)
+    sightings = Sightings(
+        track=track.int(),
+        kind=torch.cat([held(others.kind), vehicles])[seen].to(torch.uint8),
+        position=_level(pose[:, :2]),
+        forward=_level(direction(pose[:, 2])),
+        speed=pad(speed, (0, 0, 0, len(static.valid)))[seen],
+        size=torch.cat([held(others.size), always(static.size)])[seen],
+    )
+    slots = torch.arange(len(seen))
+    uuid = pad(torch.stack([slots // 256, slots % 256], -1), (14, 0)).to(torch.uint8)
+    return Tracks.build(uuid, sightings, tick, TICKS)
+
+
+def _poses(poses: Tensor) -> Poses:
+    return Poses(_level(poses[..., :2]), yaw_quaternion(poses[..., 2]))
+
+
+def _level(points: Tensor) -> Tensor:
+    """(..., 2) points at height 0."""
+    return pad(points, (0, 1))

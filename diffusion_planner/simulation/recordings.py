@@ -1,0 +1,83 @@
+"""Load the recordings that rollouts start from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.records import load_record
+from diffusion_planner.scene.layout import FUTURE, PAST, TICK_NS
+from diffusion_planner.scene.npz import load_scene
+from diffusion_planner.simulation.from_scene import world_of
+from diffusion_planner.simulation.rollouts import Recording
+from diffusion_planner.simulation.sources import Source, find_sources, sources_of
+from diffusion_planner.world.drive import FORMAT_VERSION, Drive
+from diffusion_planner.world.road_map import load_road_map
+from diffusion_planner.world.tracks import Tracks
+
+NO_FUTURE = "every scene is rejected by its sidecar, or has no recorded future to drive through"
+_SLACK = torch.tensor([-10, 10]) * TICK_NS  # odometry stamps may lag behind their ticks
+
+
+def load_recordings(path: Path, limit: int | None = None) -> list[Recording]:
+    """The recordings of a save root, a folder of scenes, a path list or one scene.
+
+    With a `limit`, an even, fixed subset of at most that many is all that is read.
+    """
+    recordings = list(load_sources(find_sources(path, limit)))
+    if not recordings:
+        raise InputError(f"{path}: {NO_FUTURE}")
+    return recordings
+
+
+def recordings_from(scenes: Sequence[Path], limit: int | None = None) -> list[Recording]:
+    """`load_recordings` for the entries of a path list. It may find none."""
+    return list(load_sources(sources_of(scenes, limit)))
+
+
+def load_sources(sources: Iterable[Source]) -> Iterator[Recording]:
+    """Load sources one by one, each map once. Scenes without a target are passed over."""
+    road_map_at = cache(load_road_map)
+    stored, drive = None, None
+    for source in sources:
+        if source.path.suffix == ".npz":
+            scene = load_scene(source.path)
+            if scene.ego.has_target:
+                yield Recording(source.name, *world_of(scene), source.group)
+            continue
+        if drive is None or source.path != stored:
+            stored = _present(source.path, "drive")
+            drive, notes = load_record(stored, Drive, FORMAT_VERSION)
+            road_map = road_map_at(_present((stored.parent / notes["map"]).resolve(), "map"))
+        part = _stretch(drive, *source.ticks) if source.ticks else drive
+        yield Recording(source.name, road_map, part, source.group)
+
+
+def _present(path: Path, what: str) -> Path:
+    if not path.exists():
+        raise InputError(
+            f"{path}: this {what} is missing; copy the save root whole, or convert again"
+        )
+    return path
+
+
+def _stretch(drive: Drive, first: int, last: int) -> Drive:
+    """The part of a drive that its scenes from tick `first` to tick `last` show."""
+    ticks = slice(max(first + 1 - PAST, 0), last + FUTURE + 1)
+    stamps, rows = drive.ego_stamp[ticks], drive.tracks.by_tick[ticks].long()
+    start, stop = torch.searchsorted(drive.odometry.stamp, stamps[[0, -1]] + _SLACK).tolist()
+    tracks = drive.tracks
+    return drive.replace(
+        timestamp=drive.timestamp[ticks],
+        ego_stamp=stamps,
+        odometry=drive.odometry[max(start - 1, 0) : stop + 1],
+        motion=drive.motion[ticks],
+        turn_indicator=drive.turn_indicator[ticks],
+        tracks=Tracks.build(
+            tracks.uuid, tracks.rows[rows[rows >= 0]], (rows >= 0).nonzero()[:, 0], len(rows)
+        ),
+        lights=drive.lights.since(ticks.start),
+        route_place=drive.route_place[ticks],
+    )

@@ -1,0 +1,150 @@
+"""What a `--drives` path stands for: stored drives, stretches of them, and lone scenes."""
+
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import read_json
+from diffusion_planner.ingest import folders
+from diffusion_planner.scene.lists import find_scenes, read_path_list
+from diffusion_planner.scene.npz import is_rejected
+from diffusion_planner.scene.split import recordings_of
+
+_SCENE_NAME = re.compile(r"(.+_\d{8})_(\d{8})\.npz")
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where one recording is stored."""
+
+    name: str
+    group: str
+    path: Path  # of a stored drive, or of a scene that has none
+    ticks: tuple[int, int] | None = None  # of the first and last scene of a stretch of the drive
+
+
+def find_sources(path: Path, limit: int | None = None) -> list[Source]:
+    """The sources that a folder, a path list or one scene stands for, or an even subset."""
+    if not path.exists():
+        raise InputError(f"{path}: no such folder or path list")
+    if not path.is_dir():
+        scenes = [path.absolute()] if path.suffix == ".npz" else read_path_list(path)
+        return sources_of(scenes, limit)
+    folder = path.resolve()
+    if folder.name in ("drives", "routes") and _drives_in(folder.parent) is not None:
+        folder = folder.parent
+    conversions = list(_conversions(folder, set()))
+    if drives := [drive for each in conversions for drive in each]:
+        return _named_apart([_whole(drive) for drive in evenly(drives, limit)])
+    if conversions:
+        raise InputError(f"{path}: its conversions kept no drive; their log.txt says why")
+    try:
+        return sources_of(find_scenes(path), limit)
+    except InputError as error:
+        raise InputError(f"{error}, and no finished conversion") from error
+
+
+def sources_of(scenes: Sequence[Path], limit: int | None = None) -> list[Source]:
+    """The drives that scenes came from, each once, and the accepted scenes that have none.
+
+    With a `limit`, no file is opened but the manifests and some of the subset's sidecars.
+    """
+    drives_in = cache(lambda folder: {d.stem: d for d in _drives_in(Path(folder).resolve()) or ()})
+    listed: dict[Path, set[int] | None] = {}
+    for scene in scenes:
+        folder, name = os.path.split(scene)
+        parts = _SCENE_NAME.fullmatch(name)
+        if parts and (drive := drives_in(folder).get(parts[1])):
+            ticks = listed[drive] = listed.get(drive) or set()
+            ticks.add(int(parts[2]))
+        else:
+            listed[scene] = None
+
+    def sources(path: Path) -> list[Source]:
+        if ticks := listed[path]:
+            return _stretches(path, ticks)
+        return [] if is_rejected(path) else [Source(f"{path.parent.name}/{path.stem}", "", path)]
+
+    paths = list(listed)
+    shares = min(limit or len(paths), len(paths))
+    found: list[Source] = []
+    for start, stop in itertools.pairwise(len(paths) * n // shares for n in range(shares + 1)):
+        found += next(filter(None, map(sources, paths[start:stop])), [])
+    return _named_apart(_grouped(evenly(found, limit)))
+
+
+def evenly(items: Sequence[_Item], count: int | None) -> list[_Item]:
+    """At most `count` items, spread evenly and always the same."""
+    count = min(count or len(items), len(items))
+    return [items[(2 * place + 1) * len(items) // (2 * count)] for place in range(count)]
+
+
+def _drives_in(folder: Path) -> list[Path] | None:
+    """The drives of a recording's folder, or None if it is no finished conversion."""
+    path = folder / folders.MANIFEST
+    content = read_json(path) if path.is_file() else None
+    if not isinstance(content, dict) or content.get("format") != folders.FORMAT:
+        return None
+    manifest = folders.read_manifest(folder)
+    return manifest and [folder / name for name in manifest.drives]
+
+
+def _conversions(folder: Path, seen: set[Path]) -> Iterator[list[Path]]:
+    """The drives of each conversion below a resolved folder. Unfinished ones are hidden."""
+    seen.add(folder)
+    if (drives := _drives_in(folder)) is not None:
+        yield drives
+        return
+    entries = (each for each in os.scandir(folder) if each.is_dir() and each.name[0] != ".")
+    for inner in sorted(map(Path, entries)):
+        if inner.resolve() not in seen:
+            yield from _conversions(inner.resolve(), seen)
+
+
+def _whole(drive: Path) -> Source:
+    folder = drive.parents[1]
+    return Source(
+        f"{folder.parent.name}/{drive.stem}", f"{folder.parent.name}/{folder.name}", drive
+    )
+
+
+def _stretches(drive: Path, listed: set[int]) -> list[Source]:
+    """The drive, cut wherever the list leaves out an accepted scene, which may be training data."""
+    folder, whole = drive.parents[1], _whole(drive)
+    names = map(_SCENE_NAME.fullmatch, os.listdir(folder))  # noqa: PTH208 (no path is needed)
+    stored = {int(name[2]): name[0] for name in names if name and name[1] == drive.stem}
+    withheld = {
+        t for t, name in stored.items() if t not in listed and not is_rejected(folder / name)
+    }
+    if not withheld:
+        return [whole]
+    runs = itertools.groupby(sorted(listed | withheld), listed.__contains__)
+    return [
+        replace(whole, name=f"{whole.name}_{ticks[0]:08d}", ticks=(ticks[0], ticks[-1]))
+        for ticks in (list(run) for is_listed, run in runs if is_listed)
+    ]
+
+
+def _grouped(sources: list[Source]) -> list[Source]:
+    """Lone scenes go together as `split` would keep them."""
+    groups = iter(recordings_of([each.path for each in sources if not each.group]))
+    return [each if each.group else replace(each, group="/".join(next(groups))) for each in sources]
+
+
+def _named_apart(sources: list[Source]) -> list[Source]:
+    """Namesakes from different folders get those folders in front."""
+    uses = Counter(each.name for each in sources)
+
+    def in_full(source: Source) -> Source:
+        above = source.path.parents[1 if source.path.suffix == ".npz" else 3]
+        return replace(source, name=(above / source.name).as_posix())
+
+    return [in_full(each) if uses[each.name] > 1 else each for each in sources]
