@@ -62,12 +62,7 @@ class Canvas:
 
     def chevrons(self, boxes: Boxes, color: str, width: float) -> None:
         """An arrowhead near the front of each of (N,) boxes."""
-        front_left, rear_left, rear_right, front_right = boxes.corners().unbind(-2)
-        left, right = front_left.lerp(rear_left, 0.38), front_right.lerp(rear_right, 0.38)
-        tip = ((front_left + front_right) / 2).lerp(boxes.pose[:, :2], 0.3)
-        self.lines(
-            torch.stack([left.lerp(right, 0.2), tip, right.lerp(left, 0.2)], 1), color, width
-        )
+        self.lines(arrowheads(boxes), color, width)
 
     def note(self, text: str, at: Any, offset: Any, color: str, **style: Any) -> None:
         """A small label, `offset` points away from `at`."""
@@ -79,6 +74,14 @@ class Canvas:
     def _name(self, label: str, points: Tensor, sample: Artist) -> None:
         if label and self.shows(_plane(points)):
             self.legend.setdefault(label, sample)
+
+
+def arrowheads(boxes: Boxes) -> Tensor:
+    """(..., 3, 2): a chevron near the front of each box."""
+    front_left, rear_left, rear_right, front_right = boxes.corners().unbind(-2)
+    left, right = front_left.lerp(rear_left, 0.38), front_right.lerp(rear_right, 0.38)
+    tip = ((front_left + front_right) / 2).lerp(boxes.pose[..., :2], 0.3)
+    return torch.stack([left.lerp(right, 0.2), tip, right.lerp(left, 0.2)], -2)
 
 
 def frame(axes: Axes, points: NDArray[Any], margin: float) -> None:

@@ -40,7 +40,15 @@ class Gallery:
     pictures: Sequence[tuple[str, Figure]]
 
 
-Section = Text | Table | Gallery
+@dataclass(frozen=True)
+class Videos:
+    """WebM files, each after its caption. The page holds copies of them."""
+
+    title: str
+    videos: Sequence[tuple[str, Path]]
+
+
+Section = Text | Table | Gallery | Videos
 
 
 def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
@@ -52,7 +60,8 @@ def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": _cell, "png": _png, "column_classes": _column_classes}
+    environment.filters |= {"cell": _cell, "column_classes": _column_classes}
+    environment.filters |= {"png": _png, "webm": _webm}
     kinds = [(type(section).__name__, section) for section in sections]
     write_text(path, environment.get_template("report.html").render(title=title, sections=kinds))
 
@@ -77,3 +86,7 @@ def _column_classes(table: Table) -> list[str]:
 
 def _png(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(figure_bytes(figure)).decode()
+
+
+def _webm(path: Path) -> str:
+    return "data:video/webm;base64," + base64.b64encode(path.read_bytes()).decode()

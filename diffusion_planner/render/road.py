@@ -9,7 +9,7 @@ from diffusion_planner.geometry.boxes import Boxes
 from diffusion_planner.geometry.poses import heading_of, make_pose
 from diffusion_planner.render.canvas import Canvas
 from diffusion_planner.scene.layout import LANE_POINTS, BoundType, Light, LineKind
-from diffusion_planner.scene.scene import Lanes, Scene
+from diffusion_planner.scene.scene import Lanes, Lines, Scene
 
 GROUND, ASPHALT, JUNCTION, ROUTE = "#f8f8f4", "#e0e3e8", "#efe9d5", "#bcd6fb"
 LIGHTS = {
@@ -51,11 +51,17 @@ _LINES = {
 
 def draw_road(canvas: Canvas, scene: Scene) -> None:
     """Draw the map elements of one scene that has no empty slots."""
-    lanes, route = scene.lanes, scene.route
+    draw_map(canvas, scene.lanes, scene.route, scene.polygons.points, scene.lines)
+    _draw_lights(canvas, scene.lanes, size=6, alpha=0.35)
+    _draw_lights(canvas, scene.route, size=10, alpha=1.0)
+
+
+def draw_map(canvas: Canvas, lanes: Lanes, route: Lanes, junctions: Tensor, lines: Lines) -> None:
+    """Draw all that does not change with time. `junctions` are (N, P, 2) outlines."""
     canvas.axes.set_facecolor(GROUND)
-    canvas.areas(scene.polygons.points, JUNCTION, "intersection")
+    canvas.areas(junctions, JUNCTION, "intersection")
     canvas.areas(_outlines(lanes), ASPHALT, "lane")
-    canvas.areas(scene.polygons.points, JUNCTION, alpha=0.55)
+    canvas.areas(junctions, JUNCTION, alpha=0.55)
     canvas.areas(_outlines(route), ROUTE, "route")
     bounds = torch.cat([lanes.left, lanes.right, route.left, route.right])
     types = torch.cat([lanes.left_type, lanes.right_type, route.left_type, route.right_type])
@@ -63,9 +69,7 @@ def draw_road(canvas: Canvas, scene: Scene) -> None:
         canvas.lines(bounds[types == bound_type], **pen._asdict())
     canvas.chevrons(_midway(lanes), "#a9b0bb", 0.9)
     for kind, pen in _LINES.items():
-        canvas.lines(scene.lines.points[scene.lines.kind == kind], **pen._asdict())
-    _draw_lights(canvas, lanes, size=6, alpha=0.35)
-    _draw_lights(canvas, route, size=10, alpha=1.0)
+        canvas.lines(lines.points[lines.kind == kind], **pen._asdict())
 
 
 def _draw_lights(canvas: Canvas, lanes: Lanes, size: float, alpha: float) -> None:

@@ -1,0 +1,177 @@
+"""An ego's way through a drive as a video's frames, seen from above with north up."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from matplotlib.font_manager import FontProperties, findfont
+from matplotlib.path import Path
+from PIL import Image, ImageDraw, ImageFont
+from scipy.ndimage import gaussian_filter1d
+from torch import Tensor
+
+from diffusion_planner.geometry.boxes import Boxes
+from diffusion_planner.geometry.poses import direction
+from diffusion_planner.render.backdrop import SCALE, Backdrop, reaches_into
+from diffusion_planner.render.brush import Brush, Points
+from diffusion_planner.render.canvas import arrowheads
+from diffusion_planner.render.figures import INK, MUTED, RULE
+from diffusion_planner.render.road import LIGHTS
+from diffusion_planner.render.scene import AGENTS, EGO, GOAL, PLAN, RECORDED
+from diffusion_planner.render.video import Pixels
+from diffusion_planner.scene.layout import PAST, Indicator
+from diffusion_planner.world.drive import Drive
+from diffusion_planner.world.road_map import RoadMap
+
+WIDTH, HEIGHT = 704, 528  # pixels of one view, of which the bars above and below take some
+ALARM = "#dc2626"
+
+_BAR = 32
+_LEAD = 12.0  # metres that the view's centre lies ahead of the ego
+_SMALLEST_BOX = 0.8  # metres, so that a pedestrian stays visible
+_SQUARE = Path([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)], closed=True)
+_KEY = (("ego", EGO), ("plan", PLAN), ("recorded", RECORDED))
+_SIGNALS = {Indicator.LEFT: "indicating left", Indicator.RIGHT: "indicating right"}
+
+
+@dataclass(frozen=True)
+class Clip:
+    """T frames of one ego, in the map frame and on the CPU."""
+
+    title: str
+    seconds: Tensor  # (T,) on the clock
+    tick: Tensor  # (T,) of the drive, for its lights
+    pose: Tensor  # (T, 3) of the rear axle
+    speed: Tensor  # (T,)
+    indicator: Tensor  # (T,) `Indicator`
+    plan: Tensor  # (T, P, 2), where P may be 0
+    recorded: Tensor  # (T, P, 3) the recorded ego's pose, then its way on
+    others: Boxes  # (T, N)
+    kind: Tensor  # (T, N) `AgentKind`, or -1 in an empty slot
+    captions: Sequence[str]  # (T) what went wrong, if anything
+
+
+def frames(road_map: RoadMap, drive: Drive, clips: Sequence[Clip]) -> Iterator[Pixels]:
+    """The clips side by side, in one array that is used again. One that ends early holds."""
+    backdrop = Backdrop(road_map, drive.route)
+    views = [_View(backdrop, drive, clip) for clip in clips]
+    columns = len(clips) if len(clips) <= 3 else math.ceil(math.sqrt(len(clips)))
+    sheet = np.full((math.ceil(len(clips) / columns) * HEIGHT, columns * WIDTH, 4), 255, np.uint8)
+    for frame in range(max(len(clip.tick) for clip in clips)):
+        for place, view in enumerate(views):
+            top, left = place // columns * HEIGHT, place % columns * WIDTH
+            if frame < len(view.clip.tick):
+                view.draw(frame, sheet[top : top + HEIGHT, left : left + WIDTH])
+        for edge in range(WIDTH, sheet.shape[1], WIDTH):
+            sheet[:, edge - 2 : edge + 2] = 255
+        yield sheet
+
+
+class _View:
+    """One clip, with its shapes worked out for all frames at once."""
+
+    def __init__(self, backdrop: Backdrop, drive: Drive, clip: Clip) -> None:
+        self.clip, self.brush = clip, Brush(backdrop, WIDTH, HEIGHT - 2 * _BAR)
+        ahead = gaussian_filter1d(direction(clip.pose[:, 2]).numpy(), 10, axis=0, mode="nearest")
+        self.centre = clip.pose[:, :2].numpy() + _LEAD * ahead
+        self.ego = _shapes(Boxes.of_ego(clip.pose, drive.ego_shape))
+        self.ghost = Boxes.of_ego(clip.recorded[:, 0], drive.ego_shape).corners().numpy()
+        self.others = _shapes(clip.others.replace(size=clip.others.size.clamp(min=_SMALLEST_BOX)))
+        self.goal = drive.goal.position[None, :2].numpy()
+
+        lanes, reach = backdrop.road_map.lanes, WIDTH / SCALE
+        low, high = clip.pose[:, :2].amin(0) - reach, clip.pose[:, :2].amax(0) + reach
+        lanes = lanes[lanes.has_light & reaches_into(lanes.center, low, high)]
+        self.lit, self.on_route = lanes.center[..., :2].numpy(), np.isin(lanes.id, drive.route)
+        every_frame = lanes.map(lambda tensor: tensor.expand(len(clip.tick), *tensor.shape))
+        every_frame = every_frame.replace(light_id=every_frame.light_id.contiguous())
+        self.lights = drive.lights.of(every_frame, clip.tick).numpy()
+
+    def draw(self, frame: int, pixels: Pixels) -> None:
+        self.brush.look_at(self.centre[frame])
+        self._draw_lights(frame)
+        self.brush.dots(self.goal, GOAL, 15, Path.unit_regular_star(5, 0.4))
+        self._draw_others(frame)
+        self._draw_ego(frame)
+        pixels[_BAR:-_BAR] = self.brush.pixels
+        pixels[:_BAR], pixels[-_BAR:] = self._bars(frame)
+
+    def _draw_lights(self, frame: int) -> None:
+        for on_route, size, alpha in ((False, 6, 0.35), (True, 10, 1.0)):
+            for light, color in LIGHTS.items():
+                lit = self.lit[(self.lights[frame] == light) & (self.on_route == on_route)]
+                self.brush.lines(lit, color, 1.1, alpha)
+                self.brush.dots(lit[:, 0], color, size, _SQUARE)
+
+    def _draw_others(self, frame: int) -> None:
+        corners, heads = (each[frame] for each in self.others)
+        kinds, lengths = self.clip.kind[frame].numpy(), self.clip.others.size[frame, :, 0].numpy()
+        for kind, color in AGENTS.items():
+            self.brush.areas(corners[kinds == kind], color, "white", 0.6)
+        self.brush.lines(heads[(kinds >= 0) & (lengths > 3 * _SMALLEST_BOX)], "white", 0.9)
+
+    def _draw_ego(self, frame: int) -> None:
+        clip, brush, now = self.clip, self.brush, slice(frame, frame + 1)
+        path = clip.pose[:, :2].numpy()
+        brush.lines(clip.recorded[now, :, :2].numpy(), RECORDED, 1.2, 0.55)
+        brush.areas(self.ghost[now], RECORDED, RECORDED, 0.9, 0.12)
+        brush.lines(path[None, max(frame + 1 - PAST, 0) : frame + 1], EGO, 3.0, 0.4)
+        plan = clip.plan[frame].numpy()
+        brush.lines(np.concatenate([path[now], plan])[None], PLAN, 1.8)
+        brush.dots(plan[4::5], PLAN, 5)
+        edge = (ALARM, 2.0) if clip.captions[frame] else ("white", 0.6)
+        brush.areas(self.ego[0][now], EGO, *edge)
+        brush.lines(self.ego[1][now], "white", 0.9)
+
+    def _bars(self, frame: int) -> tuple[Pixels, Pixels]:
+        clip = self.clip
+        state = f"{clip.speed[frame].abs():.1f} m/s"
+        top = _title_bar(clip.title).copy()
+        for text, right in ((f"{clip.seconds[frame]:.1f} s", WIDTH - 90), (state, WIDTH - 12)):
+            ImageDraw.Draw(top).text((right, _BAR // 2), text, INK, _font(), "rm")
+        signal = _SIGNALS.get(Indicator(int(clip.indicator[frame])), "")
+        return np.asarray(top), _caption_bar(clip.captions[frame], signal, clip.plan.numel() > 0)
+
+
+def _shapes(boxes: Boxes) -> tuple[Points, Points]:
+    return boxes.corners().numpy(), arrowheads(boxes).numpy()
+
+
+@cache
+def _font(weight: str = "normal") -> ImageFont.FreeTypeFont:
+    path = findfont(FontProperties("DejaVu Sans", weight=weight))
+    return ImageFont.truetype(str(path), 14, layout_engine=ImageFont.Layout.BASIC)
+
+
+@cache
+def _title_bar(title: str) -> Image.Image:
+    """A title that is too long loses its beginning, since a path's end says more."""
+    shown = " ".join(title.split())[-200:]
+    while _font("bold").getlength(shown) > WIDTH - 180:
+        shown = f"\N{HORIZONTAL ELLIPSIS}{shown[2:]}"
+    bar = Image.new("RGBA", (WIDTH, _BAR), "white")
+    ImageDraw.Draw(bar).text((12, _BAR // 2), shown, INK, _font("bold"), "lm")
+    ImageDraw.Draw(bar).line((0, _BAR - 1, WIDTH, _BAR - 1), RULE)
+    return bar
+
+
+@cache
+def _caption_bar(caption: str, signal: str, planned: bool) -> Pixels:
+    """What went wrong or, while nothing has, the key to the colours."""
+    bar = Image.new("RGBA", (WIDTH, _BAR), ALARM if caption else "white")
+    draw, middle = ImageDraw.Draw(bar), _BAR // 2
+    if caption:
+        draw.text((12, middle), caption, "white", _font("bold"), "lm")
+        return np.asarray(bar)
+    draw.line((0, 0, WIDTH, 0), RULE)
+    left = 12.0
+    for label, color in (entry for entry in _KEY if planned or entry[0] != "plan"):
+        draw.line((left, middle, left + 18, middle), color, 3)
+        draw.text((left + 25, middle), label, MUTED, _font(), "lm")
+        left += 45 + _font().getlength(label)
+    draw.line((WIDTH - 12 - 10 * SCALE, middle, WIDTH - 12, middle), MUTED, 2)
+    draw.text((WIDTH - 20 - 10 * SCALE, middle), "10 m", MUTED, _font(), "rm")
+    draw.text((WIDTH * 0.58, middle), signal, INK, _font(), "mm")
+    return np.asarray(bar)

@@ -1,0 +1,72 @@
+"""Videos of rollouts, and of drives as they were recorded."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.geometry.boxes import Boxes
+from diffusion_planner.geometry.poses import forward_axis, heading_of, make_pose
+from diffusion_planner.render.clip import Clip, frames
+from diffusion_planner.render.video import write_video
+from diffusion_planner.scene.layout import DT, FUTURE
+from diffusion_planner.simulation.rollouts import PLAN_STRIDE, Recording, Rollouts
+from diffusion_planner.world.drive import Drive
+
+
+def film(path: Path, recording: Recording, rollout: Rollouts | Mapping[str, Rollouts]) -> None:
+    """Write a WebM video of one rollout, `rollouts[i]`, or of several by title, side by side."""
+    titled = rollout if isinstance(rollout, Mapping) else {recording.name: rollout}
+    film_clips(path, recording, [clip_of(recording, each, title) for title, each in titled.items()])
+
+
+def film_clips(path: Path, recording: Recording, clips: Sequence[Clip]) -> None:
+    """Write clips of one recording side by side."""
+    write_video(path, frames(recording.road_map, recording.drive, clips))
+
+
+def clip_of(recording: Recording, rollout: Rollouts, title: str) -> Clip:
+    """The valid states of one rollout. The ghost is the recorded ego of the frame that it saw."""
+    rollout = rollout.to("cpu")
+    states = slice(int(rollout.valid.sum()))
+    tick, traffic = rollout.tick[states], rollout.traffic[states]
+    return Clip(
+        title=title,
+        seconds=(rollout.starts.tick + torch.arange(len(tick))) * DT,
+        tick=tick,
+        pose=rollout.pose[states],
+        speed=rollout.speed[states],
+        indicator=rollout.indicator[states],
+        plan=rollout.plan[states],
+        recorded=_recorded_way(recording.drive, tick),
+        others=Boxes(traffic.pose, traffic.size),
+        kind=traffic.kind.long().masked_fill(traffic.track < 0, -1),
+        captions=[""] * len(tick),
+    )
+
+
+def recorded_clip(drive: Drive, tick: Tensor, title: str, plan: Tensor | None = None) -> Clip:
+    """A drive at (T,) ticks, with (T, P, 2) plans in the map frame if there are any."""
+    way, rows = _recorded_way(drive, tick), drive.tracks.by_tick[tick].long()
+    others = drive.tracks.rows[rows]
+    return Clip(
+        title=title,
+        seconds=tick * DT,
+        tick=tick,
+        pose=way[:, 0],
+        speed=drive.motion.velocity[tick, 0],
+        indicator=drive.turn_indicator[tick],
+        plan=torch.zeros(len(tick), 0, 2) if plan is None else plan,
+        recorded=way,
+        others=Boxes(make_pose(others.position[..., :2], heading_of(others.forward)), others.size),
+        kind=others.kind.long().masked_fill(rows < 0, -1),
+        captions=[""] * len(tick),
+    )
+
+
+def _recorded_way(drive: Drive, tick: Tensor) -> Tensor:
+    """(T, 21, 3): the recorded pose at (T,) ticks, and over the next 8 s."""
+    ticks = tick[:, None] + torch.arange(0, FUTURE + 1, PLAN_STRIDE)
+    poses = drive.odometry.at(drive.ego_stamp[ticks.clamp(max=len(drive.ego_stamp) - 1)])
+    return make_pose(poses.position[..., :2], heading_of(forward_axis(poses.orientation)))
