@@ -1,0 +1,88 @@
+"""Many polygons, indexed by a grid, so that a look-up costs the same however many there are."""
+
+import torch
+from torch import Tensor
+
+_CELL = 2.0  # metres
+_FARTHEST = 2**20  # cells from the origin
+_POINTS_AT_ONCE = 16384
+
+
+class Regions:
+    """N polygons with (N, K, 2) corners. Distances from them are known up to `reach` metres."""
+
+    def __init__(self, corners: Tensor, reach: float = 0.0) -> None:
+        self._corners, self._reach = corners, reach
+        self._low, self._high = corners.aminmax(dim=1)
+        first = _cell(self._low - reach)
+        span = _cell(self._high + reach) - first + 1
+        region, place = ranges(span.prod(-1))
+        rows = span[region, 1]
+        cells = first[region] + torch.stack([place // rows, place % rows], -1)
+        self._keys, order = _key(cells).sort(stable=True)
+        self._regions = region[order]
+
+    def containing(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Index pairs, in the order of the (P, 2) points: a point, and a polygon that holds it."""
+        found = []
+        for part, chunk in enumerate(points.split(_POINTS_AT_ONCE)):
+            point, region = self._candidates(chunk, 0.0)
+            inside = _winds(self._corners[region] - chunk[point, None])
+            found.append(torch.stack([point[inside] + part * _POINTS_AT_ONCE, region[inside]]))
+        point, region = torch.cat(found, -1)
+        return point, region
+
+    def contain(self, points: Tensor) -> Tensor:
+        """(P,) whether any polygon holds each of (P, 2) points."""
+        held = torch.zeros_like(points[:, 0], dtype=torch.bool)
+        return held.index_fill_(0, self.containing(points)[0], True)
+
+    def distance(self, points: Tensor) -> Tensor:
+        """(P,) metres from (P, 2) points to the nearest polygon: 0 inside, and at most `reach`."""
+        distance = ~self.contain(points) * self._reach
+        for outside in distance.nonzero()[:, 0].split(_POINTS_AT_ONCE):
+            point, region = self._candidates(points[outside], self._reach)
+            gap = _to_outline(self._corners[region] - points[outside[point], None])
+            distance.scatter_reduce_(0, outside[point], gap, "amin")
+        return distance
+
+    def _candidates(self, points: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+        """The pairs whose point lies within `margin` of the polygon's bounding box."""
+        key = _key(_cell(points))
+        first = torch.searchsorted(self._keys, key)
+        point, place = ranges(torch.searchsorted(self._keys, key, right=True) - first)
+        region = self._regions[first[point] + place]
+        at = points.index_select(0, point)
+        low, high = self._low.index_select(0, region), self._high.index_select(0, region)
+        x, y = (torch.maximum(low - at, at - high) <= margin).unbind(-1)
+        near = (x & y).nonzero()[:, 0]
+        return point[near], region[near]
+
+
+def ranges(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The ranges 0..count - 1 for (N,) counts, end to end: whose each entry is, and its value."""
+    owner = torch.repeat_interleave(counts)
+    return owner, torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
+
+
+def _cell(points: Tensor) -> Tensor:
+    return (points / _CELL).floor().clamp(-_FARTHEST, _FARTHEST).long()
+
+
+def _key(cells: Tensor) -> Tensor:
+    return cells[:, 0] * 4 * _FARTHEST + cells[:, 1]
+
+
+def _winds(corners: Tensor) -> Tensor:
+    """Whether (P, K, 2) outlines enclose the origin: an odd number of sides cross the +x axis."""
+    x, y = corners.unbind(-1)
+    next_x, next_y = x.roll(-1, -1), y.roll(-1, -1)
+    crosses = ((y > 0) != (next_y > 0)) & ((x * next_y > y * next_x) == (next_y > y))
+    return crosses.sum(-1) % 2 == 1
+
+
+def _to_outline(corners: Tensor) -> Tensor:
+    """The distance from the origin to (P, K, 2) outlines."""
+    side = corners.roll(-1, -2) - corners
+    share = -(corners * side).sum(-1) / side.square().sum(-1).clamp(min=1e-12)
+    return (corners + share.clamp(0, 1)[..., None] * side).norm(dim=-1).amin(-1)

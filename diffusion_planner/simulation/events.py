@@ -1,0 +1,58 @@
+"""What is true of each state of some rollouts. Scores, mining and captions all start from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffusion_planner.core.records import Record, masked
+from diffusion_planner.geometry.boxes import Boxes
+from diffusion_planner.simulation.batches import ego_shapes, per_map
+from diffusion_planner.simulation.encounters import Encounters, encounters
+from diffusion_planner.simulation.red_lights import RedLights, red_lights
+from diffusion_planner.simulation.road import OFF_ROAD, Road
+from diffusion_planner.simulation.rollouts import Recording, Rollouts
+from diffusion_planner.world.road_map import MapLines, RoadMap
+
+
+@dataclass(frozen=True)
+class Events(Record):
+    """(B, T) facts. Nothing happens in a state that is not valid."""
+
+    others: Encounters
+    red: RedLights
+    overhang: Tensor  # metres from the drivable area to the farthest corner, up to `road.REACH`
+    with_lane: Tensor  # metres moved along the lane since the last state; negative against it
+    overspeed: Tensor  # m/s above the lane's limit
+
+    @property
+    def off_road(self) -> Tensor:
+        """Whether a corner is further out than the score allows."""
+        return self.overhang > OFF_ROAD
+
+
+def find_events(recordings: Sequence[Recording], rollouts: Rollouts) -> Events:
+    """The events of rollouts of any length, on their device."""
+
+    def on_map(road_map: RoadMap, rows: Tensor) -> Events:
+        return events_on(Road(road_map), road_map.lines, recordings, rollouts[rows])
+
+    return per_map(recordings, rollouts.starts.recording, rollouts.valid.shape[1], on_map)
+
+
+def events_on(
+    road: Road, lines: MapLines, recordings: Sequence[Recording], rollouts: Rollouts
+) -> Events:
+    """`find_events` for rollouts that share one map."""
+    ego = Boxes.of_ego(rollouts.pose, ego_shapes(recordings, rollouts.starts.recording)[:, None])
+    flow = road.flow(ego.pose)
+    moved = pad(ego.pose[..., :2].diff(dim=1), (0, 0, 1, 0))
+    overspeed = (rollouts.speed.abs() - flow.speed_limit).relu()
+    return Events(
+        others=encounters(road, rollouts, ego),
+        red=red_lights(recordings, road, lines, rollouts, ego),
+        overhang=masked(road.overhang(ego), rollouts.valid),
+        with_lane=masked((moved * flow.forward).sum(-1), rollouts.valid),
+        overspeed=masked(overspeed, rollouts.valid & (flow.speed_limit > 0)),
+    )

@@ -1,0 +1,90 @@
+"""The driving score: nuPlan's closed-loop score, with one more gate for red lights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffusion_planner.core.records import Record, masked
+from diffusion_planner.simulation.batches import per_map
+from diffusion_planner.simulation.comfort import ride
+from diffusion_planner.simulation.events import Events, events_on
+from diffusion_planner.simulation.progress import Progress, progress_on
+from diffusion_planner.simulation.road import Road
+from diffusion_planner.simulation.rollouts import Recording, Rollouts
+from diffusion_planner.world.road_map import RoadMap
+
+SECOND = 10  # steps
+MOVING = 0.2  # least progress
+WORST_OVERSPEED = 2.23  # m/s on average
+
+
+@dataclass(frozen=True)
+class Terms(Record):
+    """(B,) values in [0, 1], where 1 is best. A failed rollout gets 0 in all."""
+
+    collision: Tensor
+    drivable: Tensor
+    direction: Tensor
+    moving: Tensor
+    red_light: Tensor
+    progress: Tensor
+    ttc: Tensor
+    speed: Tensor
+    comfort: Tensor
+
+    @property
+    def nuplan_score(self) -> Tensor:
+        """(B,) the score without the red-light gate."""
+        gates = self.collision * self.drivable * self.direction * self.moving
+        return gates * (5 * self.progress + 5 * self.ttc + 4 * self.speed + 2 * self.comfort) / 16
+
+    @property
+    def score(self) -> Tensor:
+        """(B,) the driving score."""
+        return self.red_light * self.nuplan_score
+
+
+@dataclass(frozen=True)
+class Facts(Record):
+    """All that the score and the recovery test need to know of the world."""
+
+    events: Events
+    progress: Progress
+
+
+def score(recordings: Sequence[Recording], rollouts: Rollouts) -> Terms:
+    """The terms of each rollout, on the rollouts' device."""
+    return terms_of(rollouts, find_facts(recordings, rollouts))
+
+
+def find_facts(recordings: Sequence[Recording], rollouts: Rollouts) -> Facts:
+    """Hold rollouts against their maps and drives."""
+
+    def on_map(road_map: RoadMap, rows: Tensor) -> Facts:
+        road, own = Road(road_map), rollouts[rows]
+        events = events_on(road, road_map.lines, recordings, own)
+        return Facts(events, progress_on(road, recordings, own))
+
+    return per_map(recordings, rollouts.starts.recording, rollouts.valid.shape[1], on_map)
+
+
+def terms_of(rollouts: Rollouts, facts: Facts) -> Terms:
+    """`score`, for facts that are already at hand."""
+    events, progress = facts.events, facts.progress.ratio
+    against = -pad(events.with_lane, (SECOND - 1, 0)).unfold(1, SECOND, 1).sum(-1).amin(-1)
+    steps = (rollouts.valid.sum(-1) - 1).clamp(min=1)
+    terms = Terms(
+        collision=~events.others.at_fault.any(-1),
+        drivable=~events.off_road.any(-1),
+        direction=torch.where(against <= 2, 1.0, 0.5 * (against <= 6)),
+        moving=progress > MOVING,
+        red_light=~events.red.crossing.any(-1),
+        progress=progress,
+        ttc=~events.others.close_call.any(-1),
+        speed=(1 - events.overspeed[:, 1:].sum(-1) / (WORST_OVERSPEED * steps)).relu(),
+        comfort=ride(rollouts).comfortable().all(-1),
+    )
+    return terms.map(lambda term: masked(term.float(), ~rollouts.failed))

@@ -1,0 +1,108 @@
+"""Where rollouts begin. It depends on the recordings alone, so all planners get the same."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.records import Record
+from diffusion_planner.geometry.boxes import Boxes, separation
+from diffusion_planner.geometry.poses import heading_of, make_pose, poses_from_frame
+from diffusion_planner.scene.layout import FUTURE, PAST
+from diffusion_planner.simulation.batches import (
+    by_drive,
+    ego_shapes,
+    joined,
+    per_map,
+    recorded_poses,
+)
+from diffusion_planner.simulation.road import OFF_ROAD, Road
+from diffusion_planner.simulation.rollouts import Recording, Starts
+from diffusion_planner.world.road_map import RoadMap
+from diffusion_planner.world.tracks import Tracks
+
+SPACING = 50  # ticks between starts
+SCORED_STEPS = 150
+LEAST_STEPS = FUTURE
+RECOVERY_STEPS = 80
+RECOVERY_SPEED = 2.0  # least m/s
+OFFSETS = (-1.5, -1.0, -0.5, 0.5, 1.0, 1.5)  # metres
+TURNS = (-math.radians(5), 0.0, math.radians(5))
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def scored_starts(recordings: Sequence[Recording]) -> Starts:
+    """One every 5 s from the first tick with a whole history, while at least 8 s remain."""
+    return joined([_along(index, each) for index, each in enumerate(recordings)])
+
+
+def recovery_starts(
+    recordings: Sequence[Recording], count: int | None = None
+) -> tuple[Starts, int]:
+    """The usable ones of at most `count` displaced starts, and how many were dropped.
+
+    A start is dropped if it overlaps someone or leaves the road.
+    """
+    starts = scored_starts(recordings)
+    moving = torch.zeros_like(starts.tick, dtype=torch.bool)
+    for drive, rows in by_drive(recordings, starts.recording):
+        moving[rows] = drive.motion.velocity[starts.tick[rows], 0].cpu() >= RECOVERY_SPEED
+    shifts = torch.cartesian_prod(torch.tensor(OFFSETS), torch.tensor(TURNS))
+    offset, turn = shifts.repeat(int(moving.sum()), 1).unbind(-1)
+    starts = starts[moving.nonzero()[:, 0].repeat_interleave(len(shifts))]
+    steps = torch.full_like(starts.steps, RECOVERY_STEPS)
+    tried = spread(starts.replace(steps=steps, offset=offset, turn=turn), count)
+    if not len(tried.tick):
+        return tried, 0
+    flaws = per_map(
+        recordings, tried.recording, 1, lambda on, rows: _flaws(recordings, on, tried[rows])
+    )
+    dropped = flaws.overlaps | flaws.off_road
+    return tried[~dropped], int(dropped.sum())
+
+
+def spread(starts: Starts, count: int | None) -> Starts:
+    """At most `count` starts, one from each of as many equal stretches of the list.
+
+    The place within a stretch keeps changing, so that no pattern in the list is favoured.
+    """
+    total = len(starts.tick)
+    if count is None or count >= total:
+        return starts
+    edges = torch.arange(count + 1) * total // max(count, 1)
+    share = (torch.arange(1, count + 1, dtype=torch.float64) * _GOLDEN).frac()
+    return starts[edges[:-1] + (share * edges.diff()).long()]
+
+
+def _along(index: int, recording: Recording) -> Starts:
+    last = len(recording.drive.timestamp) - 1
+    tick = torch.tensor(range(PAST - 1, last - LEAST_STEPS + 1, SPACING), dtype=torch.int64)
+    steps = (last - tick).clamp(max=SCORED_STEPS)
+    none = torch.zeros(len(tick))
+    return Starts(torch.full_like(tick, index), tick, steps, offset=none, turn=none)
+
+
+@dataclass(frozen=True)
+class _Flaws(Record):
+    overlaps: Tensor
+    off_road: Tensor
+
+
+def _flaws(recordings: Sequence[Recording], road_map: RoadMap, starts: Starts) -> _Flaws:
+    pose = torch.stack([torch.zeros_like(starts.offset), starts.offset, starts.turn], -1)
+    shape = ego_shapes(recordings, starts.recording)
+    overlaps = torch.zeros_like(starts.tick, dtype=torch.bool)
+    for drive, rows in by_drive(recordings, starts.recording):
+        drive, tick = drive.to("cpu"), starts.tick[rows]
+        pose[rows] = poses_from_frame(pose[rows], recorded_poses(drive)[tick])
+        overlaps[rows] = _overlaps(Boxes.of_ego(pose[rows], shape[rows]), drive.tracks, tick)
+    return _Flaws(overlaps, Road(road_map).overhang(Boxes.of_ego(pose, shape)) > OFF_ROAD)
+
+
+def _overlaps(ego: Boxes, tracks: Tracks, tick: Tensor) -> Tensor:
+    rows = tracks.by_tick[tick].long()
+    seen = tracks.rows[rows]
+    others = Boxes(make_pose(seen.position[..., :2], heading_of(seen.forward)), seen.size)
+    return ((separation(ego[:, None], others) < 0) & (rows >= 0)).any(-1)
