@@ -53,6 +53,19 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: not valid JSON ({error})") from error
 
 
+def earlier_report(out: Path, version_key: str, command: str) -> dict[str, Any]:
+    """The report.json that `command` left in `out`, if any. Anyone else's reports are refused."""
+    if out.is_file():
+        raise InputError(f"{out}: not a folder")
+    record = out / "report.json"
+    earlier = read_json(record) if record.exists() else None
+    if isinstance(earlier, dict) and version_key in earlier:
+        return earlier
+    for path in filter(Path.exists, (record, out / "report.html")):
+        raise InputError(f"{path}: `{command}` did not write this; choose another --out")
+    return {}
+
+
 def check_version(path: Path, found: int, supported: int) -> None:
     """Refuse a file that a later release wrote."""
     if found > supported:

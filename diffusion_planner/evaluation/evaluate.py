@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from diffusion_planner.core.devices import choose_device
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.core.files import read_json, write_json
+from diffusion_planner.core.files import earlier_report, write_json
 from diffusion_planner.evaluation import metrics
 from diffusion_planner.evaluation.options import EvaluateOptions
 from diffusion_planner.evaluation.planners import constant_velocity, load_planner
@@ -42,7 +42,7 @@ Errors = Mapping[str, Tensor]
 
 def evaluate(options: EvaluateOptions) -> str:
     """Write both reports and return the headline."""
-    _refuse_to_overwrite(options.out)
+    earlier_report(options.out, _VERSION_KEY, "evaluate")
     device = choose_device(options.device)
     planner = load_planner(options.planner, device)
     listed = read_path_list(options.valid_set_list)
@@ -85,17 +85,6 @@ def evaluate(options: EvaluateOptions) -> str:
         f"(constant velocity: {reference['ade']:.3f} m, {reference['fde']:.3f} m)\n"
         f"Report: {options.out / 'report.html'}"
     )
-
-
-def _refuse_to_overwrite(out: Path) -> None:
-    """Only the reports of an earlier evaluation are replaced."""
-    if out.is_file():
-        raise InputError(f"{out}: not a folder")
-    record = out / "report.json"
-    earlier = read_json(record) if record.exists() else None
-    if not (isinstance(earlier, dict) and _VERSION_KEY in earlier):
-        for path in filter(Path.exists, (record, out / "report.html")):
-            raise InputError(f"{path}: `evaluate` did not write this; choose another --out")
 
 
 def _measure(planner: Planner, store: SceneStore, device: torch.device) -> Errors:
