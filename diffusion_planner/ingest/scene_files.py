@@ -20,15 +20,16 @@ from diffusion_planner.ingest.topics import Role
 from diffusion_planner.scene.layout import NEIGHBOR_SLOTS
 from diffusion_planner.scene.npz import save_scene
 from diffusion_planner.scene.scene import Scene
+from diffusion_planner.world.atlas import RANGE
 from diffusion_planner.world.drive import Drive, save_drive
-from diffusion_planner.world.observe import RANGE, observe
+from diffusion_planner.world.observe import observe_frames
 from diffusion_planner.world.road_map import RoadMap, save_road_map
+from diffusion_planner.world.world import World
 
 FORMAT_VERSION = 1
 PARKED = "parked at the end of the sequence"
 
 _BATCH_SCENES = 32
-_BATCH_TICKS = 1000  # bounds the stretch of map that one batch looks at
 
 
 def store_map(folder: Path, road_map: RoadMap) -> Path:
@@ -71,11 +72,12 @@ class SceneWriter:
         save_drive(self.folder / self.drives[-1], sequence.drive, self.map_path)
         self.dropped[PARKED] += len(judge.ticks) - judge.end
 
-        size = max(1, min(_BATCH_SCENES, _BATCH_TICKS // self.options.step))
+        nearby = self.road_map.around(sequence.drive.odometry.poses.position, 2 * RANGE)
+        world = World.of([nearby], [sequence.drive])
         saving: deque[Future[None]] = deque()
-        for start in range(0, judge.end, size):
-            batch = slice(start, min(start + size, judge.end))
-            for tick, scene, sidecar in self._scenes(sequence, judge, batch):
+        for start in range(0, judge.end, _BATCH_SCENES):
+            batch = slice(start, min(start + _BATCH_SCENES, judge.end))
+            for tick, scene, sidecar in self._scenes(world, sequence, judge, batch):
                 path = self.folder / f"{stem}_{tick:08d}.npz"
                 saving.append(self.threads.submit(_save, path, scene, sidecar))
             while len(saving) > (_BATCH_SCENES if batch.stop < judge.end else 0):
@@ -83,12 +85,12 @@ class SceneWriter:
             progress(batch.stop / judge.end)
 
     def _scenes(
-        self, sequence: Sequence, judge: Judge, batch: slice
+        self, world: World, sequence: Sequence, judge: Judge, batch: slice
     ) -> Iterator[tuple[int, Scene, dict[str, Any]]]:
         """The tick, scene and sidecar of each scene of a batch that is to be written."""
         drive, ticks = sequence.drive, judge.ticks[batch]
         now = drive.odometry.at(drive.ego_stamp[ticks])
-        scenes = observe(self.road_map.around(now.position, RANGE + 1), drive, ticks)
+        scenes = observe_frames(world, ticks)
         rows = drive.tracks.nearest(ticks, now.position, NEIGHBOR_SLOTS)
         poses = torch.cat([now.position + self.road_map.origin, now.orientation], -1).tolist()
         labels = judge.labels(batch, scenes)

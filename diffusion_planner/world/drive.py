@@ -7,7 +7,7 @@ Positions are float32 offsets from the road map's origin, orientations are quate
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -37,10 +37,14 @@ class Odometry(Record):
     stamp: Tensor  # (M,) strictly increasing
     poses: Poses  # (M,)
 
-    def at(self, stamps: Tensor) -> Poses:
-        """The poses at any (...,) stamps; extrapolated for one tick past either end, then held."""
-        stamps = stamps.clamp(self.stamp[0] - TICK_NS, self.stamp[-1] + TICK_NS)
-        after = torch.searchsorted(self.stamp, stamps).clamp(1, len(self.stamp) - 1)
+    def at(self, stamps: Tensor, first: Any = 0, last: Any = None) -> Poses:
+        """The poses at any (...,) stamps; extrapolated for one tick past either end, then held.
+
+        `first` and `last`, tensors that broadcast with the stamps, limit the samples to a range.
+        """
+        last = len(self.stamp) - 1 if last is None else last
+        stamps = stamps.clamp(self.stamp[first] - TICK_NS, self.stamp[last] + TICK_NS)
+        after = torch.searchsorted(self.stamp, stamps).clamp(first + 1, last)
         start, end = self.poses[after - 1], self.poses[after]
         span = self.stamp[after] - self.stamp[after - 1]
         weight = ((stamps - self.stamp[after - 1]) / span)[..., None]

@@ -1,5 +1,6 @@
 """The traffic lights of a drive, stored as their changes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -41,15 +42,30 @@ class Lights(Record):
         """The same lights, with ticks counted from `tick`."""
         return self.replace(key=self.key - (self.key % (1 << _TICK_BITS)).clamp(max=tick))
 
+    @classmethod
+    def join(cls, parts: Sequence[Self], ticks: Sequence[int]) -> Self:
+        """The lights of drives of `ticks` each, laid end to end. None outlasts its drive."""
+        groups, times, states, start = [], [], [], 0
+        for part, length in zip(parts, ticks, strict=True):
+            tick = (part.key & (1 << _TICK_BITS) - 1).clamp(max=length)
+            groups += [part.group_id[part.key >> _TICK_BITS], part.group_id]
+            times += [start + tick, torch.full_like(part.group_id, start + length)]
+            ended = part.state.new_full((len(part.group_id), len(Turn)), Light.UNKNOWN)
+            states += [part.state, ended]
+            start += length
+        return cls.build(torch.cat(groups), torch.cat(times), torch.cat(states))
+
     def of(self, lanes: MapLanes, tick: Tensor) -> Tensor:
         """The `Light` of (B, N) lanes at (B,) ticks."""
-        light = torch.full_like(lanes.light_id, Light.UNKNOWN)
-        if len(self.key):
-            group = torch.searchsorted(self.group_id, lanes.light_id)
-            group = group.clamp(max=len(self.group_id) - 1)
-            key = (group << _TICK_BITS) + tick[:, None]
-            change = torch.searchsorted(self.key, key, right=True) - 1
-            known = (self.group_id[group] == lanes.light_id) & (change >= 0)
-            known &= self.key[change] >> _TICK_BITS == group
-            light = torch.where(known, self.state[change, lanes.turn].long(), light)
+        light = self.showing(lanes.light_id, lanes.turn, tick[:, None])
         return light.masked_fill(~lanes.has_light, Light.NONE)
+
+    def showing(self, group_id: Tensor, turn: Tensor, tick: Tensor) -> Tensor:
+        """The `Light` that groups show to lanes of a `Turn` at ticks. The three broadcast."""
+        if not len(self.key):
+            return torch.full_like(group_id, Light.UNKNOWN)
+        group = torch.searchsorted(self.group_id, group_id).clamp(max=len(self.group_id) - 1)
+        change = torch.searchsorted(self.key, (group << _TICK_BITS) + tick, right=True) - 1
+        known = (self.group_id[group] == group_id) & (change >= 0)
+        known &= self.key[change] >> _TICK_BITS == group
+        return self.state[change, turn].long().masked_fill(~known, Light.UNKNOWN)

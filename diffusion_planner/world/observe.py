@@ -1,11 +1,12 @@
-"""The one way to look at the world: a road map and a drive, seen as ego-frame scenes."""
+"""The one way to look at the world: road maps and drives, seen as ego-frame scenes."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from diffusion_planner.core.records import masked
+from diffusion_planner.core.records import Record, masked
 from diffusion_planner.geometry.poses import (
     direction,
     forward_axis,
@@ -14,7 +15,7 @@ from diffusion_planner.geometry.poses import (
     rotation_matrix,
 )
 from diffusion_planner.scene import layout
-from diffusion_planner.scene.layout import FUTURE, PAST, TICK_NS
+from diffusion_planner.scene.layout import FUTURE, PAST
 from diffusion_planner.scene.scene import (
     Ego,
     Lanes,
@@ -24,92 +25,126 @@ from diffusion_planner.scene.scene import (
     Scene,
     StaticObjects,
 )
+from diffusion_planner.world.atlas import RANGE, Finder
 from diffusion_planner.world.drive import Drive, EgoState, Poses
-from diffusion_planner.world.road_map import MapLanes, RoadMap
-from diffusion_planner.world.tracks import Tracks
+from diffusion_planner.world.road_map import RoadMap
+from diffusion_planner.world.rows import slots_in_use, take, worth_computing
+from diffusion_planner.world.tracks import Sightings, Tracks
+from diffusion_planner.world.world import World
 
-RANGE = 100.0  # metres along each map axis
 MAX_YAW_RATE = 0.95
 MIN_STEERING_SPEED = 0.2
 SAME_PASS = 2  # lanes along a route; each one further from the recorded place counts as a metre
 
 
+@dataclass(frozen=True)
+class Others(Record):
+    """The road users around a batch of egos, nearest first: as recorded, or as simulated."""
+
+    valid: Tensor  # (B, N)
+    past: Sightings  # (B, N, 31), ending now
+
+
 def observe(road_map: RoadMap, drive: Drive, tick: Tensor, ego: EgoState | None = None) -> Scene:
-    """The scenes at (B,) ticks, as seen from `ego`, which defaults to the recorded one.
-
-    Futures are always the recording's. Each set of elements gets as many slots as the world can
-    fill, up to the node's limit, with the valid ones first.
-    """
+    """`observe_frames` for (B,) ticks of one drive. To look many times, make its `World` once."""
     ego = ego or EgoState.recorded(drive, tick)
-    now = ego.past[:, -1]
-    view = _View(now.position, rotation_matrix(now.orientation))
-    in_range = view.in_range(road_map.lanes.points())
+    nearby = road_map.around(ego.past.position[:, -1], RANGE + 1)
+    return observe_frames(World.of([nearby], [drive]), tick, ego)
 
-    def lanes(index: Tensor, valid: Tensor) -> Lanes:
-        chosen = road_map.lanes[index]
-        return _lanes(view, chosen, drive.lights.of(chosen, tick), valid)
 
-    ends = road_map.lanes.center[:, :: layout.LANE_POINTS - 2]  # the node ranks by points 0 and 18
-    line_index, line_valid = view.nearest(road_map.lines.points, layout.LINE_SLOTS)
-    lines = road_map.lines[line_index]
-    area_index, area_valid = view.nearest(road_map.polygons, layout.POLYGON_SLOTS)
+def observe_frames(
+    world: World,
+    frame: Tensor,
+    ego: EgoState | None = None,
+    others: Others | None = None,
+    futures: bool = True,
+) -> Scene:
+    """The scenes at (B,) frames, as seen from `ego` among `others`; both default to the recorded.
+
+    Futures are the recording's; without `futures`, and for given `others`, there are none. In each
+    set of elements the valid ones come first, and `slots_in_use` says how many slots it gets.
+    """
+    ego = ego or world.ego(frame)
+    view = View.of(ego.past[:, -1])
+    atlas, drives = world.atlas, world.drives[world.drive[frame]]
+
+    def nearest(finder: Finder, slots: int) -> Tensor:
+        return _trimmed(finder.nearest(drives.road_map, view.position[:, :2], slots))
+
+    line = nearest(atlas.line_finder, layout.LINE_SLOTS)
+    area = nearest(atlas.polygon_finder, layout.POLYGON_SLOTS)
+    route = _route_ahead(view, world, drives.route, world.route_place[frame])
+    has_target = (frame + FUTURE <= drives.last) & futures
+    future = _ego_future(view, world, frame, has_target) if futures else _no_future(frame)
     return Scene(
-        ego=_ego(view, drive, tick, ego),
-        neighbors=_neighbors(view, drive.tracks, tick),
-        static_objects=_no_static_objects(tick),
-        lanes=lanes(*view.nearest(ends, layout.LANE_SLOTS, in_range)),
-        route=lanes(*_route_ahead(view, road_map.lanes, drive, tick, in_range)),
-        polygons=Polygons(area_valid, view.points(road_map.polygons[area_index])).zeroed(),
-        lines=Lines(line_valid, lines.kind, view.points(lines.points)).zeroed(),
-        goal=view.poses(drive.goal.map(lambda tensor: tensor.expand(len(tick), -1))),
+        ego=_ego(view, ego, drives.ego_shape, future, has_target),
+        neighbors=_neighbors(view, others) if others else _recorded(view, world, frame, futures),
+        static_objects=_no_static_objects(frame),
+        lanes=_lanes(view, world, frame, nearest(atlas.lane_finder, layout.LANE_SLOTS)),
+        route=_lanes(view, world, frame, _trimmed(route)),
+        polygons=Polygons(area > 0, view.elements(atlas.polygons, area)),
+        lines=Lines(line > 0, atlas.lines.kind[line], view.elements(atlas.lines.points, line)),
+        goal=view.poses(drives.goal),
     )
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
     """B viewpoints. As in the node, the full 3D pose is applied and then height is dropped."""
 
     position: Tensor  # (B, 3)
-    rotation: Tensor  # (B, 3, 3)
+    axes: Tensor  # (B, 3, 2) forward and left
+
+    @classmethod
+    def of(cls, poses: Poses) -> Self:
+        """The views from (B,) poses."""
+        return cls(poses.position, rotation_matrix(poses.orientation)[..., :2])
 
     def vectors(self, vectors: Tensor) -> Tensor:
         """(B, ..., 3) map vectors as (B, ..., 2)."""
         flat = vectors.unsqueeze(1).flatten(1, -2)
-        return (flat @ self.rotation[..., :2]).reshape(*vectors.shape[:-1], 2)
+        return (flat @ self.axes).reshape(*vectors.shape[:-1], 2)
 
     def points(self, points: Tensor) -> Tensor:
-        return self.vectors(points - self.position.reshape(-1, *(1,) * (points.ndim - 2), 3))
+        """(B, ..., 3) map points as (B, ..., 2)."""
+        return self.vectors(points - self._beside(points))
+
+    def elements(self, table: Tensor, index: Tensor) -> Tensor:
+        """(B, N) elements of an atlas's (L, P, 3) table as (B, N, P, 2). Blank ones stay zero."""
+        points = take(table, index)
+        real = (index > 0)[..., None, None].float()
+        return self.vectors(points.addcmul_(real, self._beside(points), value=-1))
 
     def planar(self, position: Tensor, forward: Tensor) -> Tensor:
+        """(B, ..., 3) poses of bodies at map positions that face along map vectors."""
         return make_pose(self.points(position), heading_of(self.vectors(forward)))
 
     def poses(self, poses: Poses) -> Tensor:
+        """(B, ...) poses in space as (B, ..., 3)."""
         return self.planar(poses.position, forward_axis(poses.orientation))
 
-    def offsets(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The (B, N, P) map-axis offsets of (N, P, 3) points."""
-        x, y = self.position[:, 0, None, None], self.position[:, 1, None, None]
-        return points[..., 0].contiguous() - x, points[..., 1].contiguous() - y
-
-    def in_range(self, points: Tensor) -> Tensor:
-        x, y = self.offsets(points)
-        return torch.maximum(x.abs(), y.abs()).amin(-1) <= RANGE
-
-    def nearest(
-        self, points: Tensor, slots: int, in_range: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Indices of the nearest (N, P, 3) elements in range, and which slots they fill."""
-        in_range = self.in_range(points) if in_range is None else in_range
-        x, y = self.offsets(points)
-        distance = (x * x + y * y).amin(-1).masked_fill(~in_range, torch.inf)
-        index = distance.argsort(dim=-1, stable=True)[:, :slots]
-        return index, in_range.gather(-1, index)
+    def _beside(self, points: Tensor) -> Tensor:
+        """The positions, to subtract from `points`: written out along a row, which is faster."""
+        position = self.position.reshape(len(points), *(1,) * (points.ndim - 2), 3)
+        if points.ndim < 4:
+            return position
+        return position.expand(-1, 1, points.shape[2], 3).contiguous()
 
 
-def _ego(view: _View, drive: Drive, tick: Tensor, state: EgoState) -> Ego:
-    steps = torch.arange(1, FUTURE + 1, device=tick.device)
-    future = drive.odometry.at(drive.ego_stamp[tick, None] + steps * TICK_NS)
-    has_target = tick + FUTURE < len(drive.timestamp)
+def _trimmed(index: Tensor) -> Tensor:
+    return index[:, : slots_in_use(index > 0)]
+
+
+def _no_future(like: Tensor) -> Tensor:
+    return torch.zeros((), device=like.device).expand(*like.shape, FUTURE, 3)
+
+
+def _ego_future(view: View, world: World, frame: Tensor, has_target: Tensor) -> Tensor:
+    steps = torch.arange(1, FUTURE + 1, device=frame.device)
+    return masked(view.poses(world.ego_poses(frame, steps)), has_target)
+
+
+def _ego(view: View, state: EgoState, shape: Tensor, future: Tensor, has_target: Tensor) -> Ego:
     past = view.poses(state.past)
     past[:, -1] = 0
 
@@ -118,70 +153,84 @@ def _ego(view: _View, drive: Drive, tick: Tensor, state: EgoState) -> Ego:
     yaw_rate = masked(state.motion.yaw_rate.clamp(-MAX_YAW_RATE, MAX_YAW_RATE), steers)
     return Ego(
         past=past,
-        future=masked(view.poses(future), has_target),
+        future=future,
         has_target=has_target,
         velocity=state.motion.velocity,
         acceleration=state.motion.acceleration,
-        steering=masked(torch.atan(yaw_rate * drive.ego_shape[0] / speed), steers),
+        steering=masked(torch.atan(yaw_rate * shape[:, 0] / speed), steers),
         yaw_rate=yaw_rate,
-        shape=drive.ego_shape.expand(len(tick), 3),
+        shape=shape,
         turn_indicators=state.turn_indicators,
     )
 
 
-def _neighbors(view: _View, tracks: Tracks, tick: Tensor) -> Neighbors:
-    now = tracks.nearest(tick, view.position, layout.NEIGHBOR_SLOTS)
-    valid = now >= 0
-    rows = now[..., None] + torch.arange(1 - PAST, FUTURE + 1, device=tick.device)
-    first, last = tracks.first[now, None], tracks.last[now, None]
-    future_valid = (rows <= last)[..., PAST:]
-    rows = rows.clamp(first, last)  # so a young track's history repeats its first sighting
-    poses = view.planar(tracks.rows.position[rows], tracks.rows.forward[rows])
-    past, past_rows = poses[:, :, :PAST], rows[..., :PAST]
+def _recorded(view: View, world: World, frame: Tensor, futures: bool) -> Neighbors:
+    tracks = world.tracks
+    now = tracks.nearest(frame, view.position, layout.NEIGHBOR_SLOTS)
+    now = now[:, : slots_in_use(now >= 0)]
+    # A young track's history repeats its first sighting.
+    steps = torch.arange(1 - PAST, 1, device=now.device)
+    rows = (now[..., None] + steps).maximum(take(tracks.first, now.relu())[..., None])
+    seen = _neighbors(view, Others(now >= 0, tracks.rows.map(lambda table: take(table, rows))))
+    return _with_futures(view, seen, tracks, now) if futures else seen
+
+
+def _with_futures(view: View, seen: Neighbors, tracks: Tracks, now: Tensor) -> Neighbors:
+    rows = now[..., None] + torch.arange(1, FUTURE + 1, device=now.device)
+    last = tracks.last[now, None]
+    valid, rows = (rows <= last) & seen.valid[..., None], rows.minimum(last)
+    poses = view.planar(take(tracks.rows.position, rows), take(tracks.rows.forward, rows))
+    return seen.replace(future=masked(poses, valid), future_valid=valid)
+
+
+def _neighbors(view: View, others: Others) -> Neighbors:
+    valid, rows = others.valid, others.past
+    past = view.planar(rows.position, rows.forward)
     return Neighbors(
         valid=valid,
-        past=past,
-        kind=tracks.rows.kind[past_rows].long(),
-        velocity=tracks.rows.speed[past_rows, None] * direction(past[..., 2]),
-        size=tracks.rows.size[past_rows],
-        past_valid=valid[..., None].expand_as(past_rows),
-        future=masked(poses[:, :, PAST:], future_valid),
-        future_valid=future_valid,
-    ).zeroed()
+        past=masked(past, valid),
+        kind=masked(rows.kind, valid).long(),
+        velocity=masked(rows.speed[..., None] * direction(past[..., 2]), valid),
+        size=masked(rows.size, valid),
+        past_valid=valid[..., None].expand_as(rows.speed),
+        future=_no_future(valid),
+        future_valid=valid.new_zeros(()).expand(*valid.shape, FUTURE),
+    )
 
 
-def _no_static_objects(tick: Tensor) -> StaticObjects:
-    empty = torch.zeros(len(tick), 0, 3, device=tick.device)
+def _no_static_objects(frame: Tensor) -> StaticObjects:
+    empty = torch.zeros(len(frame), 0, 3, device=frame.device)
     return StaticObjects(empty[..., 0].bool(), empty[..., 0].long(), empty, empty[..., :2])
 
 
-def _lanes(view: _View, lanes: MapLanes, light: Tensor, valid: Tensor) -> Lanes:
+def _lanes(view: View, world: World, frame: Tensor, index: Tensor) -> Lanes:
+    lanes, valid = world.atlas.lanes, index > 0
     return Lanes(
         valid=valid,
-        center=view.points(lanes.center),
-        left=view.points(lanes.left),
-        right=view.points(lanes.right),
-        left_type=lanes.left_type,
-        right_type=lanes.right_type,
-        light=light,
-        speed_limit=lanes.speed_limit,
-    ).zeroed()
+        center=view.elements(lanes.center, index),
+        left=view.elements(lanes.left, index),
+        right=view.elements(lanes.right, index),
+        left_type=take(lanes.left_type, index),
+        right_type=take(lanes.right_type, index),
+        light=world.light(index, frame) * valid,
+        speed_limit=take(lanes.speed_limit, index),
+    )
 
 
-def _route_ahead(
-    view: _View, lanes: MapLanes, drive: Drive, tick: Tensor, in_range: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Indices of the route's lanes, from the nearest until one is out of range."""
-    route = drive.route
-    if not len(route) or not len(lanes.id):
-        return in_range[:, :0].long(), in_range[:, :0]
-    index = torch.searchsorted(lanes.id, route).clamp(max=len(lanes.id) - 1)
-    usable = in_range[:, index] & (lanes.id[index] == route)  # a cropped map lacks distant lanes
-    distance = (lanes.center[index] - view.position[:, None, None]).square().sum(-1).amin(-1)
-    if len(drive.route_place):
-        apart = torch.arange(len(route), device=route.device) - drive.route_place[tick, None]
-        distance = distance.sqrt() + (apart.abs() - SAME_PASS).clamp(min=0)
+def _route_ahead(view: View, world: World, route: Tensor, recorded_place: Tensor) -> Tensor:
+    """The lanes of (B, R) routes, from the nearest until one is out of range."""
+    length, atlas = route.shape[1], world.atlas
+    if not length:
+        return route
+    usable = atlas.lane_finder.in_range(route, view.position[:, :2])
+    viewer, slot = worth_computing(usable)
+    offsets = take(atlas.lanes.center, route[viewer, slot]) - view.position[viewer, None]
+    distance = torch.zeros_like(usable, dtype=offsets.dtype)
+    distance[viewer, slot] = offsets.square().sum(-1).amin(-1)
+    places, recorded = torch.arange(length, device=route.device), recorded_place[:, None]
+    apart = ((places - recorded).abs() - SAME_PASS).clamp(min=0)
+    distance = torch.where(recorded < 0, distance, distance.sqrt() + apart)
     start = distance.masked_fill(~usable, torch.inf).argmin(-1, keepdim=True)
-    place = start + torch.arange(min(layout.ROUTE_SLOTS, len(route)), device=route.device)
-    inside, place = place < len(route), place.clamp(max=len(route) - 1)
-    return index[place], (inside & usable.gather(-1, place)).cummin(-1).values
+    place = start + places[: layout.ROUTE_SLOTS]
+    inside, place = place < length, place.clamp(max=length - 1)
+    return route.gather(-1, place) * (inside & usable.gather(-1, place)).cummin(-1).values

@@ -1,12 +1,15 @@
 """The other road users of a drive, stored once per observation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from diffusion_planner.core.records import Record
+from diffusion_planner.world.rows import joined
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,21 @@ class Tracks(Record):
         order, first, last = _runs(sightings.track.long() * (ticks + 1) + tick)
         by_tick = _by_tick(tick[order], ticks)
         return cls(uuid=uuid, rows=sightings[order], first=first, last=last, by_tick=by_tick)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The tracks of drives laid end to end. `rows.track` still counts within each drive."""
+        if len(parts) == 1:
+            return parts[0]
+        width, offset, shifted = max(part.by_tick.shape[1] for part in parts), 0, []
+        for part in parts:
+            by_tick = (part.by_tick + offset).masked_fill(part.by_tick < 0, -1)
+            by_tick = pad(by_tick, (0, width - by_tick.shape[1]), value=-1)
+            shifted.append(
+                part.replace(first=part.first + offset, last=part.last + offset, by_tick=by_tick)
+            )
+            offset += len(part.first)
+        return joined(shifted)
 
     def nearest(self, tick: Tensor, position: Tensor, count: int) -> Tensor:
         """(B, at most `count`) rows at (B,) ticks, nearest to (B, 3) positions first, then -1."""

@@ -1,0 +1,117 @@
+"""How the other road users move: the frame that a rollout shows, and who is in it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.records import Record, masked
+from diffusion_planner.geometry.poses import heading_of, make_pose
+from diffusion_planner.scene.layout import DT, NEIGHBOR_SLOTS
+from diffusion_planner.simulation.rollouts import Traffic
+from diffusion_planner.world.observe import Others
+from diffusion_planner.world.rows import take
+from diffusion_planner.world.tracks import Sightings
+from diffusion_planner.world.world import World
+
+STANDING = 0.5  # m/s, below which reproduced time runs by itself
+UNDER_WAY = 10.0  # metres after standing, until which it still does
+MOST_SKIPPED = 10  # frames a step, so that running a red light does not skip to the green
+
+
+@dataclass(frozen=True)
+class Move(Record):
+    """The step that B egos have just taken."""
+
+    pose: Tensor  # (B, 3)
+    speed: Tensor  # (B,)
+    shape: Tensor  # (B, 3)
+    abreast: Tensor  # (B,) the frame in which the recorded ego was nearest, on this pass
+    last: Tensor  # (B,) the drive's last frame
+
+
+@dataclass(frozen=True)
+class Shown(Record):
+    """The state of the road users in B rollouts."""
+
+    frame: Tensor  # (B,)
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The recording, by time."""
+
+    world: World
+
+    @staticmethod
+    def slots(recorded: int) -> int:
+        """How many road users a rollout can hold, if a recorded frame holds at most so many."""
+        return min(recorded, NEIGHBOR_SLOTS)
+
+    def begin(self, frame: Tensor) -> Shown:
+        """The state in (B,) frames."""
+        return Shown(frame)
+
+    def advance(self, shown: Shown, ego: Move) -> Shown:
+        """The state one step later."""
+        return Shown((shown.frame + 1).minimum(ego.last))
+
+    def used_up(self, shown: Shown, ego: Move) -> Tensor:
+        """(B,) where the recording has nothing more to show."""
+        return shown.frame == ego.last
+
+    def others(self, shown: Shown, position: Tensor) -> Others | None:
+        """Whom egos at (B, 3) positions see, unless that is the recorded frame."""
+        return None
+
+    def traffic(self, shown: Shown, position: Tensor) -> Traffic:
+        """The (B, N) road users now."""
+        tracks = self.world.tracks
+        rows = tracks.by_tick[shown.frame]
+        if rows.shape[1] > NEIGHBOR_SLOTS:
+            rows = tracks.nearest(shown.frame, position, NEIGHBOR_SLOTS)
+        index = rows.relu()
+        return as_traffic(tracks.rows.map(lambda table: take(table, index)), rows >= 0)
+
+
+@dataclass(frozen=True)
+class Cursor(Shown):
+    """The state of reproduced perception."""
+
+    since_standing: Tensor  # (B,) metres
+    abreast: Tensor  # (B,) the furthest frame that the ego has come to
+
+    @classmethod
+    def at(cls, frame: Tensor) -> Self:
+        """Cursors of egos that are where the recording was."""
+        return cls(frame, torch.full_like(frame, UNDER_WAY, dtype=torch.float32), frame)
+
+
+class Reproduced(Replayed):
+    """The recorded frame whose ego is nearest, except that time runs on while the ego stands."""
+
+    def begin(self, frame: Tensor) -> Shown:
+        return Cursor.at(frame)
+
+    def advance(self, shown: Cursor, ego: Move) -> Shown:  # type: ignore[override]
+        standing = ego.speed.abs() < STANDING
+        driven = (shown.since_standing + ego.speed.abs() * DT) * ~standing
+        abreast = ego.abreast.maximum(shown.abreast)
+        nearest = abreast.minimum(shown.frame + MOST_SKIPPED)
+        running = (shown.frame + 1).maximum(nearest * ~standing).minimum(ego.last)
+        return Cursor(torch.where(driven < UNDER_WAY, running, nearest), driven, abreast)
+
+    def used_up(self, shown: Shown, ego: Move) -> Tensor:
+        return (shown.frame == ego.last) & (ego.abreast == ego.last)
+
+
+def as_traffic(rows: Sightings, valid: Tensor) -> Traffic:
+    """(B, N) sightings in the plane."""
+    return Traffic(
+        track=rows.track.masked_fill(~valid, -1),
+        kind=rows.kind * valid,
+        pose=masked(make_pose(rows.position[..., :2], heading_of(rows.forward)), valid),
+        size=masked(rows.size, valid),
+        speed=rows.speed * valid,
+    )

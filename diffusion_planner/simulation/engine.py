@@ -1,0 +1,199 @@
+"""Drive batches of rollouts, and recall what their planners saw."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.records import Record
+from diffusion_planner.geometry.poses import direction, heading_of, make_pose
+from diffusion_planner.scene.layout import FUTURE
+from diffusion_planner.scene.scene import Scene
+from diffusion_planner.simulation.indicators import Signal
+from diffusion_planner.simulation.planners import Driver, Replay
+from diffusion_planner.simulation.rollouts import PLAN_STRIDE, Recording, Rollouts, Starts, Traffic
+from diffusion_planner.simulation.settings import Driving
+from diffusion_planner.simulation.stage import AGENTS, Stage, State
+from diffusion_planner.simulation.trackers import TRACKERS, Car, with_start
+from diffusion_planner.world.observe import View
+from diffusion_planner.world.world import World
+
+CPU_BATCH, GPU_BATCH = 256, 1024  # rollouts driven at once
+_SWEEP = 50  # steps between looks for rollouts that ended before their time
+_FARTHEST = 1e6  # metres; a plan beyond it is as good as infinite
+
+
+@dataclass(frozen=True)
+class _Run(Record):
+    """The rollouts of a batch that are still being driven."""
+
+    row: Tensor  # (B,) in the result
+    alive: Tensor  # (B,)
+    state: State
+    car: Car
+    signal: Signal
+    path: Tensor  # (B, 81, 3) the plan in force, in the map frame
+
+
+@torch.no_grad()
+def roll_out(
+    planner: Driver,
+    recordings: Sequence[Recording],
+    starts: Starts,
+    driving: Driving,
+    device: torch.device,
+) -> Rollouts:
+    """Drive every start for its steps, or until a plan fails or the recording is used up."""
+    starts = starts.to("cpu")
+    used = [recordings[index].drive for index in starts.recording.unique().tolist()]
+    crowd = max((drive.tracks.by_tick.shape[1] for drive in used), default=0)
+    result = _blank(starts.to(device), AGENTS[driving.agents].slots(crowd))
+    for rows, stage, state in _batches(recordings, starts, driving, device):
+        _drive(planner, stage, state, driving, rows, result)
+    _hold_last(result)
+    return result
+
+
+@torch.no_grad()
+def scenes_seen(
+    recordings: Sequence[Recording],
+    rollouts: Rollouts,
+    driving: Driving,
+    rollout: Tensor,
+    state: Tensor,
+) -> Scene:
+    """The scenes before the planner at one or more (K,) states of (K,) rollouts. None has a target.
+
+    The world is a function of where the ego went, so it is played again and nothing is planned.
+    """
+    device = rollouts.pose.device
+    chosen, rollout = rollout.cpu().unique(return_inverse=True)
+    state, starts, scenes = state.cpu(), rollouts.starts.to("cpu")[chosen], {}
+    for rows, stage, now in _batches(recordings, starts, driving, device):
+        pair, member = (rollout[:, None] == rows).nonzero(as_tuple=True)
+        source = chosen[rows].to(device)
+        for step in range(int(state[pair].max()) + 1):
+            if step:
+                moves = rollouts.pose, rollouts.speed, rollouts.indicator
+                now = stage.advance(now, *(each[source, step] for each in moves))
+            if (due := state[pair] == step).any():
+                seen = stage.scene(now[member[due].to(device)])
+                scenes |= {at: seen[index] for index, at in enumerate(pair[due].tolist())}
+    return Scene.stack([scenes[at] for at in range(len(rollout))])
+
+
+def _batches(
+    recordings: Sequence[Recording], starts: Starts, driving: Driving, device: torch.device
+) -> Iterator[tuple[Tensor, Stage, State]]:
+    """Rows of `starts`, each time with a stage of only their recordings, and their first state."""
+    batches = -(-len(starts.tick) // (CPU_BATCH if device.type == "cpu" else GPU_BATCH))
+    for rows in starts.recording.argsort(stable=True).tensor_split(batches) if batches else ():
+        used, drive = starts.recording[rows].unique(return_inverse=True)
+        chosen = [recordings[index] for index in used.tolist()]
+        world = World.of([each.road_map for each in chosen], [each.drive for each in chosen])
+        stage = Stage.of(world.to(device), driving.agents)
+        yield rows, stage, stage.begin(starts[rows].replace(recording=drive).to(device))
+
+
+def _drive(
+    planner: Driver, stage: Stage, state: State, driving: Driving, rows: Tensor, result: Rollouts
+) -> None:
+    """Fill `rows` of the result. The host waits for the device only to drop ended rollouts."""
+    car = Car.of(state.move.pose, state.ego.motion, state.move.shape[:, 0])
+    rows = rows.to(car.pose.device)
+    signal = Signal.of(state.ego.turn_indicators[:, -1])
+    path = car.pose[:, None].expand(-1, FUTURE + 1, -1)
+    run = _Run(rows, torch.ones_like(rows, dtype=torch.bool), state, car, signal, path)
+    ends = set(result.starts.steps[rows].tolist())
+    for step in range(max(ends) + 1):
+        _note(result, step, stage, run)
+        run = run.replace(alive=run.alive & ~stage.agents.used_up(run.state.shown, run.state.move))
+        if step in ends or step % _SWEEP == 1:
+            run = run[(run.alive & (result.starts.steps[run.row] > step)).nonzero()[:, 0]]
+            if not len(run.row):
+                return
+        age = step % driving.replan_interval
+        if not age:
+            run, sound = _plan(planner, stage, run, step)
+            result.failed[run.row] |= run.alive & ~sound
+            result.plan[run.row, step] = _waypoints(run.path)
+            run = run.replace(alive=run.alive & sound)
+        if isinstance(planner, Replay):
+            report = planner.report(stage.world, run.state.shown.frame, run.state.move.last)
+            run = run.replace(signal=run.signal.replace(report=report))
+        car = TRACKERS[driving.tracker](run.car, run.path, age)
+        state = stage.advance(run.state, car.pose, car.speed, run.signal.report)
+        run = run.replace(car=car, state=state)
+
+
+def _plan(planner: Driver, stage: Stage, run: _Run, step: int) -> tuple[_Run, Tensor]:
+    """The run with new plans, and (B,) which are finite. The others are replaced by standing."""
+    state = run.state
+    if isinstance(planner, Replay):
+        poses = planner.poses(stage.world, state.shown.frame, state.move.last)
+        return run.replace(path=with_start(poses)), torch.ones_like(run.alive)
+    plan = planner(stage.scene(state))
+    sound = plan.ego.abs().amax((1, 2)) < _FARTHEST
+    sound &= ~plan.turn_indicator_logits.isnan().any(-1)
+    poses = plan.ego.float().where(sound[:, None, None], 0)
+    view = View.of(state.ego.past[:, -1])
+    to_map = view.axes[:, :2].mT
+    points = poses[..., :2] @ to_map + view.position[:, None, :2]
+    path = with_start(make_pose(points, heading_of(direction(poses[..., 2]) @ to_map)))
+    signal = run.signal.commanded(plan.turn_indicator_logits, step)
+    return run.replace(path=path, signal=signal), sound
+
+
+def _waypoints(path: Tensor) -> Tensor:
+    return path[:, PLAN_STRIDE::PLAN_STRIDE, :2]
+
+
+def _note(result: Rollouts, step: int, stage: Stage, run: _Run) -> None:
+    """Write one state. Its plan is the one before, until a new one is made."""
+    state, at = run.state, (run.row, step)
+    result.valid[at] = run.alive
+    result.tick[at] = state.shown.frame - state.first
+    result.pose[at] = state.move.pose
+    result.height[at] = state.ego.past.position[:, -1, 2]
+    result.speed[at] = state.move.speed
+    result.indicator[at] = state.ego.turn_indicators[:, -1]
+    result.plan[at] = _waypoints(run.path)
+    for name, values in vars(stage.traffic(state)).items():
+        table = getattr(result.traffic, name)[:, step, : values.shape[1]]
+        table.index_copy_(0, run.row, values.to(table.dtype))
+
+
+def _blank(starts: Starts, slots: int) -> Rollouts:
+    count = len(starts.steps)
+    states = int(starts.steps.max()) + 1 if count else 1
+
+    def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.zeros(count, states, *shape, dtype=dtype, device=starts.steps.device)
+
+    return Rollouts(
+        starts=starts,
+        valid=zeros(dtype=torch.bool),
+        tick=zeros(dtype=torch.int64),
+        pose=zeros(3),
+        height=zeros(),
+        speed=zeros(),
+        indicator=zeros(dtype=torch.int64),
+        plan=zeros(FUTURE // PLAN_STRIDE, 2),
+        traffic=Traffic(
+            track=zeros(slots, dtype=torch.int64).fill_(-1),
+            kind=zeros(slots, dtype=torch.int64),
+            pose=zeros(slots, 3),
+            size=zeros(slots, 2),
+            speed=zeros(slots),
+        ),
+        failed=torch.zeros_like(starts.steps, dtype=torch.bool),
+    )
+
+
+def _hold_last(result: Rollouts) -> None:
+    row, step = (~result.valid).nonzero(as_tuple=True)
+    last = result.valid.sum(-1)[row] - 1
+    for name, table in result.leaves().items():
+        if table.ndim > 1 and name != "valid":
+            table[row, step] = table[row, last]

@@ -1,0 +1,56 @@
+"""The planners that can drive a rollout."""
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.evaluation.planners import constant_velocity, load_planner
+from diffusion_planner.geometry.poses import make_pose, rotate, wrap_angle
+from diffusion_planner.scene.layout import FUTURE
+from diffusion_planner.scene.plan import Plan, Planner
+from diffusion_planner.scene.scene import Scene
+from diffusion_planner.simulation.course import flat
+from diffusion_planner.world.world import World
+
+
+class Replay:
+    """The recorded driver. It is no `Planner`, since it knows the future."""
+
+    def poses(self, world: World, frame: Tensor, last: Tensor) -> Tensor:
+        """The (B, 80, 3) map poses after (B,) frames of drives that end at frames `last`.
+
+        Past the end it keeps the last step's speed and yaw rate, so that no tracker brakes for it.
+        """
+        steps = torch.arange(1, FUTURE + 1, device=frame.device)
+        left = (last - frame)[:, None]
+        poses = flat(world.ego_poses(frame, steps.minimum(left)))
+        before, end = flat(world.ego_poses(last, steps[:2] - 2)).unbind(1)
+        beyond, turn = (steps - left).relu(), wrap_angle(end - before)[:, 2:]
+        strides = rotate((end - before)[:, None, :2], beyond * turn) * (beyond > 0)[..., None]
+        return make_pose(
+            poses[..., :2] + strides.cumsum(1), wrap_angle(poses[..., 2] + beyond * turn)
+        )
+
+    def report(self, world: World, frame: Tensor, last: Tensor) -> Tensor:
+        """The (B,) indicators one step after `frame`."""
+        return world.turn_indicator[(frame + 1).minimum(last)]
+
+
+Driver = Planner | Replay
+
+
+def stand_still(scene: Scene) -> Plan:
+    """The ego stays where it is."""
+    plan = constant_velocity(scene)
+    return plan.replace(ego=torch.zeros_like(plan.ego))
+
+
+DRIVERS: dict[str, Driver] = {
+    "replay": Replay(),
+    "constant_velocity": constant_velocity,
+    "stand_still": stand_still,
+}
+
+
+def load_driver(name: str, device: torch.device) -> Driver:
+    """What a `--planner` flag names: one of `DRIVERS`, a checkpoint, or a folder that holds one."""
+    return DRIVERS[name] if name in DRIVERS else load_planner(name, device)

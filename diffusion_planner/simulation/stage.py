@@ -1,0 +1,97 @@
+"""The world around simulated egos: it follows their poses, and shows them their scenes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.records import Record
+from diffusion_planner.geometry.poses import poses_from_frame, poses_in_frame, wrap_angle
+from diffusion_planner.scene.layout import DT
+from diffusion_planner.scene.scene import Scene
+from diffusion_planner.simulation.agents import Move, Replayed, Reproduced, Shown
+from diffusion_planner.simulation.course import Course, flat, turned
+from diffusion_planner.simulation.rollouts import Starts, Traffic
+from diffusion_planner.world.drive import EgoState, Motion, Poses
+from diffusion_planner.world.observe import observe_frames
+from diffusion_planner.world.world import World
+
+AGENTS: dict[str, type[Replayed]] = {"replayed": Replayed, "reproduced": Reproduced}
+
+
+@dataclass(frozen=True)
+class State(Record):
+    """B rollouts at one step."""
+
+    ego: EgoState
+    move: Move
+    first: Tensor  # (B,) the drive's first frame
+    shown: Shown
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A world, and the way in which its road users move."""
+
+    world: World
+    course: Course
+    agents: Replayed
+
+    @classmethod
+    def of(cls, world: World, agents: str) -> Self:
+        """The stage for a choice of `Driving.agents`."""
+        return cls(world, Course.of(world), AGENTS[agents](world))
+
+    def begin(self, starts: Starts) -> State:
+        """The first state of rollouts whose `recording` counts the world's drives."""
+        drives = self.world.drives[starts.recording]
+        frame = drives.first + starts.tick
+        ego = self.world.ego(frame)
+        ego = ego.replace(past=_displaced(ego.past, starts.offset, starts.turn))
+        pose, speed = flat(ego.past[:, -1]), ego.motion.velocity[:, 0]
+        move = Move(pose, speed, drives.ego_shape, frame, drives.last)
+        return State(ego, move, drives.first, self.agents.begin(frame))
+
+    def advance(self, state: State, pose: Tensor, speed: Tensor, indicator: Tensor) -> State:
+        """The state once the egos have come to (B, 3) poses, with (B,) speeds and reports."""
+        before = state.move
+        due = (state.shown.frame + 1).minimum(before.last)
+        abreast = self.course.follow(before.abreast, pose[:, :2], due, state.first, before.last)
+        move = before.replace(pose=pose, speed=speed, abreast=abreast)
+        now, past = self.course.lift(pose, abreast), state.ego.past
+        yaw_rate = wrap_angle(pose[:, 2] - before.pose[:, 2]) / DT
+        ego = EgoState(
+            Poses(_then(past.position, now.position), _then(past.orientation, now.orientation)),
+            Motion(
+                velocity=torch.stack([speed, torch.zeros_like(speed)], -1),
+                acceleration=torch.stack([(speed - before.speed) / DT, speed * yaw_rate], -1),
+                yaw_rate=yaw_rate,
+            ),
+            _then(state.ego.turn_indicators, indicator),
+        )
+        return State(ego, move, state.first, self.agents.advance(state.shown, move))
+
+    def scene(self, state: State) -> Scene:
+        """What the planners see, which holds no future."""
+        others = self.agents.others(state.shown, state.ego.past.position[:, -1])
+        return observe_frames(self.world, state.shown.frame, state.ego, others, futures=False)
+
+    def traffic(self, state: State) -> Traffic:
+        """The (B, N) other road users."""
+        return self.agents.traffic(state.shown, state.ego.past.position[:, -1])
+
+
+def _then(history: Tensor, latest: Tensor) -> Tensor:
+    return torch.cat([history[:, 1:], latest[:, None]], 1)
+
+
+def _displaced(past: Poses, offset: Tensor, turn: Tensor) -> Poses:
+    """(B, 31) poses, moved rigidly with the last one: `offset` to its left, and by `turn`."""
+    poses = flat(past)
+    shift = torch.stack([torch.zeros_like(offset), offset, turn], -1)[:, None]
+    local = poses_in_frame(poses, poses[:, -1:])
+    moved = poses_from_frame(poses_from_frame(local, shift), poses[:, -1:])
+    position = torch.cat([moved[..., :2], past.position[..., 2:]], -1)
+    displaced = Poses(position, turned(past.orientation, turn[:, None]))
+    return displaced.where((offset != 0) | (turn != 0), past)
