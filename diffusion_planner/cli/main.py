@@ -37,6 +37,7 @@ COMMANDS = {
     "augment": Command("evaluation.options:PreviewOptions", "evaluation.preview:preview"),
     "train": Command("training.options:TrainOptions", "training.launch:launch", refused.TRAIN),
     "evaluate": Command("evaluation.options:EvaluateOptions", "evaluation.evaluate:evaluate"),
+    "simulate": Command("simulation.options:SimulateOptions", "simulation.simulate:simulate"),
     "show": Command("evaluation.options:ShowOptions", "evaluation.show:show"),
 }
 

@@ -39,7 +39,7 @@ class Regions:
 
     def distance(self, points: Tensor) -> Tensor:
         """(P,) metres from (P, 2) points to the nearest polygon: 0 inside, and at most `reach`."""
-        distance = ~self.contain(points) * self._reach
+        distance = torch.full_like(points[:, 0], self._reach).masked_fill_(self.contain(points), 0)
         for outside in distance.nonzero()[:, 0].split(_POINTS_AT_ONCE):
             point, region = self._candidates(points[outside], self._reach)
             gap = _to_outline(self._corners[region] - points[outside[point], None])

@@ -100,7 +100,7 @@ def stop_poses(lanes: MapLanes, lines: MapLines) -> Tensor:
 
 
 def _crossings(paths: Tensor, lines: Tensor) -> tuple[Tensor, Tensor]:
-    """Where (L, P, 2) paths cross (S, Q, 2) lines: the paths' indices in order, and (N, 3) poses."""
+    """Where (L, P, 2) paths cross (S, Q, 2) lines: rising path indices, and (N, 3) poses."""
     (low, high), (line_low, line_high) = paths.aminmax(dim=1), lines.aminmax(dim=1)
     path, line = ((low[:, None] <= line_high) & (high[:, None] >= line_low)).all(-1).nonzero().T
     piece = Boxes.of_segments(lines[line, :-1], lines[line, 1:])

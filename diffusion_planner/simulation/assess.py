@@ -1,0 +1,137 @@
+"""One call from a planner and recordings to figures with intervals, and each rollout's values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.core.records import Record
+from diffusion_planner.scene.layout import STOPPED_SPEED
+from diffusion_planner.simulation.batches import joined
+from diffusion_planner.simulation.engine import roll_out
+from diffusion_planner.simulation.intervals import Estimate, estimate
+from diffusion_planner.simulation.planners import Driver
+from diffusion_planner.simulation.recovery import Verdicts, judge
+from diffusion_planner.simulation.rollouts import Recording, Rollouts, Starts
+from diffusion_planner.simulation.score import Terms, find_facts, terms_of
+from diffusion_planner.simulation.settings import Driving
+from diffusion_planner.simulation.starts import recovery_starts, scored_starts, spread
+
+MOVES_OFF = 10.0  # metres that a recording must cover for a start at rest to test pulling away
+_AT_ONCE = {"cpu": 256, "cuda": 2048}  # rollouts held in memory
+_RECOVERY = ("recovered", "lost")
+
+
+@dataclass(frozen=True)
+class Course:
+    """Recordings, and the starts in them that every planner gets. Either kind may be empty."""
+
+    recordings: Sequence[Recording]
+    scored: Starts
+    recovery: Starts
+    dropped: int  # displaced starts that overlapped someone or left the road
+
+    def groups(self, starts: Starts) -> list[str]:
+        """The group of each start."""
+        return [self.recordings[index].group for index in starts.recording.tolist()]
+
+
+def choose_course(
+    recordings: Sequence[Recording], scored: int | None = None, recovery: int | None = None
+) -> Course:
+    """An even, fixed choice of at most so many starts of each kind; None is all."""
+    starts = spread(scored_starts(recordings), scored)
+    return Course(recordings, starts, *recovery_starts(recordings, recovery))
+
+
+@dataclass(frozen=True)
+class Outcomes(Record):
+    """What came of B scored rollouts."""
+
+    terms: Terms
+    failed: Tensor  # (B,) bool: a plan was not finite
+    must_pull_away: Tensor  # (B,) bool: it starts at rest, and its recording moves off
+    meets_red: Tensor  # (B,) bool
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One planner on one course. A test without starts is None. Everything is on the CPU."""
+
+    course: Course
+    outcomes: Outcomes | None  # in the order of `course.scored`
+    verdicts: Verdicts | None  # in the order of `course.recovery`
+    worst: Sequence[tuple[int, Rollouts]]  # places in `course.scored` and their rollouts
+
+    @cached_property
+    def values(self) -> dict[str, Tensor]:
+        """Each figure's (B,) values by rollout; NaN where it does not apply."""
+        values = _scored_values(self.outcomes) if self.outcomes else {}
+        if self.verdicts:
+            values |= {name: getattr(self.verdicts, name).float() for name in _RECOVERY}
+        return values
+
+    @cached_property
+    def figures(self) -> dict[str, Estimate]:
+        """The mean of each of `values`: `score`, `recovered`, `lost`, each term, and so on."""
+        return {name: self._estimate(name, each) for name, each in self.values.items()}
+
+    def minus(self, other: "Assessment") -> dict[str, Estimate]:
+        """The paired differences from another assessment on the same starts."""
+        shared = [name for name in self.values if name in other.values]
+        return {n: self._estimate(n, self.values[n] - other.values[n]) for n in shared}
+
+    def _estimate(self, name: str, values: Tensor) -> Estimate:
+        starts = self.course.recovery if name in _RECOVERY else self.course.scored
+        applies = ~values.isnan()
+        return estimate(values[applies].numpy(), self.course.groups(starts[applies]))
+
+
+def assess(
+    planner: Driver, course: Course, driving: Driving, device: torch.device, worst: int = 0
+) -> Assessment:
+    """Drive the course. Of the scored rollouts that fall short of 1, the `worst` are kept."""
+
+    def drive(starts: Starts) -> Iterator[tuple[Tensor, Rollouts]]:
+        for rows in filter(len, torch.arange(len(starts.tick)).split(_AT_ONCE[device.type])):
+            yield rows, roll_out(planner, course.recordings, starts[rows], driving, device)
+
+    outcomes: list[Outcomes] = []
+    kept: list[tuple[float, int, Rollouts]] = []
+    for rows, rollouts in drive(course.scored):
+        outcomes.append(_outcomes(course.recordings, rollouts).to("cpu"))
+        scores = outcomes[-1].terms.score
+        for row in scores.argsort(stable=True)[: min(worst, int((scores < 1).sum()))].tolist():
+            kept.append((float(scores[row]), int(rows[row]), rollouts[[row]][0].to("cpu")))
+        kept = sorted(kept, key=lambda each: each[:2])[:worst]
+    verdicts = [judge(course.recordings, each).to("cpu") for _, each in drive(course.recovery)]
+    return Assessment(
+        course,
+        joined(outcomes) if outcomes else None,
+        joined(verdicts) if verdicts else None,
+        [each[1:] for each in kept],
+    )
+
+
+def _outcomes(recordings: Sequence[Recording], rollouts: Rollouts) -> Outcomes:
+    facts = find_facts(recordings, rollouts)
+    at_rest = rollouts.speed[:, 0].abs() < STOPPED_SPEED
+    return Outcomes(
+        terms=terms_of(rollouts, facts),
+        failed=rollouts.failed,
+        must_pull_away=at_rest & (facts.progress.recorded > MOVES_OFF),
+        meets_red=facts.events.red.facing.any(-1),
+    )
+
+
+def _scored_values(outcomes: Outcomes) -> dict[str, Tensor]:
+    terms = outcomes.terms
+    return {
+        "score": terms.score,
+        "nuplan_score": terms.nuplan_score,
+        **vars(terms),
+        "pulls_away": terms.moving.masked_fill(~outcomes.must_pull_away, torch.nan),
+        "stops_at_red": terms.red_light.masked_fill(~outcomes.meets_red, torch.nan),
+    }

@@ -1,0 +1,40 @@
+"""The options of `simulate`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.options import Options, option
+from diffusion_planner.simulation.settings import Driving
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulateOptions(Options):
+    """Let planners drive in closed loop, and score them.
+
+    Writes report.json, report.html, and videos of the worst rollouts.
+    """
+
+    planner: tuple[str, ...] = option(
+        help="checkpoints, run folders, replay, constant_velocity, stand_still or rule_based; "
+        "all get the same starts, and are compared with the first"
+    )
+    drives: Path = option(help="a converter's save root, or a path list or folder of scenes")
+    out: Path = option(help="folder for the reports and videos")
+    rollouts: int = option(100, help="most scored rollouts, spread evenly over the drives", ge=1)
+    recovery_rollouts: int = option(100, help="most displaced starts; 0 skips the test", ge=0)
+    recovery_table: bool = option(
+        True,
+        help="also test recovery with each tracker, replanning every 1 and every 3 steps; "
+        "False roughly halves the time",
+    )
+    videos: int = option(3, help="how many of each planner's worst rollouts to film", ge=0, le=50)
+    device: str = option("auto", help="auto, cpu, cuda or cuda:N")
+    driving: Driving = field(default_factory=Driving)
+
+    def check(self) -> None:
+        for name in self.planner:
+            if self.planner.count(name) > 1:
+                raise InputError(f"--planner names {name} twice")
+        if not self.recovery_rollouts:
+            self.forbid("recovery_table", because="with --recovery_rollouts 0")

@@ -1,0 +1,119 @@
+"""`simulate`: drive several planners from the same starts, and report on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from diffusion_planner.core.devices import choose_device
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import earlier_report, write_json
+from diffusion_planner.render.report import write_report
+from diffusion_planner.scene.layout import DT, PAST
+from diffusion_planner.scene.plan import Plan
+from diffusion_planner.scene.scene import Scene
+from diffusion_planner.simulation import page, report
+from diffusion_planner.simulation.assess import Assessment, Course, assess, choose_course
+from diffusion_planner.simulation.film import film
+from diffusion_planner.simulation.options import SimulateOptions
+from diffusion_planner.simulation.planners import Driver, Replay, load_driver
+from diffusion_planner.simulation.recordings import load_recordings
+from diffusion_planner.simulation.report import Result
+from diffusion_planner.simulation.settings import Driving
+from diffusion_planner.simulation.starts import LEAST_STEPS
+
+
+def simulate(options: SimulateOptions) -> str:
+    """Write the reports and videos, and return the headlines."""
+    stale = _earlier_videos(options.out)
+    device = choose_device(options.device)
+    results = _drive(options, device)
+    for path in stale:
+        path.unlink(missing_ok=True)
+    write_json(options.out / "report.json", report.as_json(options, results))
+    _film(options.out, results)
+    write_report(options.out / "report.html", page.TITLE, page.sections(options, results))
+    return "\n".join([*page.headlines(options, results), f"Report: {options.out / 'report.html'}"])
+
+
+def _earlier_videos(out: Path) -> list[Path]:
+    """Only what an earlier simulation wrote is replaced."""
+    listed = earlier_report(out, report.VERSION_KEY, "simulate").get("videos", [])
+    found = sorted(out.glob(report.VIDEO.format(planner="[0-9]*", rank="[0-9]*")))
+    for path in found:
+        if path.name not in listed:
+            raise InputError(f"{path}: `simulate` did not write this; choose another --out")
+    return found
+
+
+def _drive(options: SimulateOptions, device: torch.device) -> list[Result]:
+    planners = {name: load_driver(name, device) for name in options.planner}
+    course = _course(options)
+    options.out.mkdir(parents=True, exist_ok=True)  # fail now rather than after the driving
+    displaced = replace(course, scored=course.scored[:0])
+    table = _table(options) if len(course.recovery.tick) else []
+    steps = course.scored.steps.sum() + len(table) * course.recovery.steps.sum()
+    total = int(steps) * len(planners)
+    results = []
+    with tqdm(None, "Driving", total, leave=False, disable=None, unit="step") as bar:
+
+        def run(planner: Driver, course: Course, driving: Driving) -> Assessment:
+            end = bar.n + int(course.scored.steps.sum() + course.recovery.steps.sum())
+            watched = _watched(
+                planner, lambda plans: bar.update(min(plans * driving.replan_interval, end - bar.n))
+            )
+            assessment = assess(watched, course, driving, device, options.videos)
+            bar.update(end - bar.n)
+            return assessment
+
+        for number, (name, planner) in enumerate(planners.items(), 1):
+            main = run(planner, course, options.driving)
+            others = [run(planner, displaced, driving) for driving in table[1:]]
+            recovery = dict(zip(table, [main, *others], strict=False))
+            results.append(Result(name, number, main, recovery))
+    return results
+
+
+def _watched(planner: Driver, count: Callable[[int], object]) -> Driver:
+    """The planner, telling `count` how many plans each call makes."""
+    if isinstance(planner, Replay):
+        return planner
+
+    def plan(scene: Scene) -> Plan:
+        count(len(scene.goal))
+        return planner(scene)
+
+    return plan
+
+
+def _course(options: SimulateOptions) -> Course:
+    recordings = load_recordings(options.drives, max(options.rollouts, options.recovery_rollouts))
+    course = choose_course(recordings, options.rollouts, options.recovery_rollouts)
+    if not len(course.scored.tick):
+        longest = max(len(each.drive.timestamp) for each in recordings)
+        raise InputError(
+            f"{options.drives}: no usable start; a rollout needs {(PAST - 1) * DT:g} s of history "
+            f"and {LEAST_STEPS * DT:g} s to drive, and the longest drive lasts "
+            f"{(longest - 1) * DT:.1f} s"
+        )
+    return course
+
+
+def _table(options: SimulateOptions) -> list[Driving]:
+    """The ways of driving under which recovery is tested, the chosen one first."""
+    ways = product(("bicycle", "perfect"), (1, 3)) if options.recovery_table else ()
+    others = [replace(options.driving, tracker=t, replan_interval=n) for t, n in ways]
+    return list(dict.fromkeys([options.driving, *others]))
+
+
+def _film(out: Path, results: Sequence[Result]) -> None:
+    jobs = [
+        (out / name, result.main.course.recordings[int(rollout.starts.recording)], rollout)
+        for result in results
+        for name, (_, rollout) in zip(result.videos, result.main.worst, strict=True)
+    ]
+    for job in tqdm(jobs, "Filming", leave=False, disable=None):
+        film(*job)
