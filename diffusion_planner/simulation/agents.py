@@ -38,18 +38,18 @@ class Shown(Record):
     frame: Tensor  # (B,)
 
 
-@dataclass(frozen=True)
 class Replayed:
     """The recording, by time."""
 
-    world: World
+    def __init__(self, world: World) -> None:
+        self.world = world
 
     @staticmethod
     def slots(recorded: int) -> int:
         """How many road users a rollout can hold, if a recorded frame holds at most so many."""
         return min(recorded, NEIGHBOR_SLOTS)
 
-    def begin(self, frame: Tensor) -> Shown:
+    def begin(self, frame: Tensor, ego: Move) -> Shown:
         """The state in (B,) frames."""
         return Shown(frame)
 
@@ -61,8 +61,8 @@ class Replayed:
         """(B,) where the recording has nothing more to show."""
         return shown.frame == ego.last
 
-    def others(self, shown: Shown, position: Tensor) -> Others | None:
-        """Whom egos at (B, 3) positions see, unless that is the recorded frame."""
+    def others(self, shown: Shown) -> Others | None:
+        """Whom the egos see, unless that is the recorded frame."""
         return None
 
     def traffic(self, shown: Shown, position: Tensor) -> Traffic:
@@ -91,7 +91,7 @@ class Cursor(Shown):
 class Reproduced(Replayed):
     """The recorded frame whose ego is nearest, except that time runs on while the ego stands."""
 
-    def begin(self, frame: Tensor) -> Shown:
+    def begin(self, frame: Tensor, ego: Move) -> Shown:
         return Cursor.at(frame)
 
     def advance(self, shown: Cursor, ego: Move) -> Shown:  # type: ignore[override]

@@ -8,7 +8,8 @@ from diffusion_planner.geometry.poses import make_pose, rotate, wrap_angle
 from diffusion_planner.scene.layout import FUTURE
 from diffusion_planner.scene.plan import Plan, Planner
 from diffusion_planner.scene.scene import Scene
-from diffusion_planner.simulation.course import flat
+from diffusion_planner.simulation.rule_based import rule_based
+from diffusion_planner.simulation.trail import flat
 from diffusion_planner.world.world import World
 
 
@@ -48,6 +49,7 @@ DRIVERS: dict[str, Driver] = {
     "replay": Replay(),
     "constant_velocity": constant_velocity,
     "stand_still": stand_still,
+    "rule_based": rule_based,
 }
 
 

@@ -11,13 +11,18 @@ from diffusion_planner.geometry.poses import poses_from_frame, poses_in_frame, w
 from diffusion_planner.scene.layout import DT
 from diffusion_planner.scene.scene import Scene
 from diffusion_planner.simulation.agents import Move, Replayed, Reproduced, Shown
-from diffusion_planner.simulation.course import Course, flat, turned
+from diffusion_planner.simulation.reactive import Reactive
 from diffusion_planner.simulation.rollouts import Starts, Traffic
+from diffusion_planner.simulation.trail import Trail, flat, turned
 from diffusion_planner.world.drive import EgoState, Motion, Poses
 from diffusion_planner.world.observe import observe_frames
 from diffusion_planner.world.world import World
 
-AGENTS: dict[str, type[Replayed]] = {"replayed": Replayed, "reproduced": Reproduced}
+AGENTS: dict[str, type[Replayed]] = {
+    "replayed": Replayed,
+    "reactive": Reactive,
+    "reproduced": Reproduced,
+}
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,13 @@ class Stage:
     """A world, and the way in which its road users move."""
 
     world: World
-    course: Course
+    trail: Trail
     agents: Replayed
 
     @classmethod
     def of(cls, world: World, agents: str) -> Self:
         """The stage for a choice of `Driving.agents`."""
-        return cls(world, Course.of(world), AGENTS[agents](world))
+        return cls(world, Trail.of(world), AGENTS[agents](world))
 
     def begin(self, starts: Starts) -> State:
         """The first state of rollouts whose `recording` counts the world's drives."""
@@ -51,15 +56,15 @@ class Stage:
         ego = ego.replace(past=_displaced(ego.past, starts.offset, starts.turn))
         pose, speed = flat(ego.past[:, -1]), ego.motion.velocity[:, 0]
         move = Move(pose, speed, drives.ego_shape, frame, drives.last)
-        return State(ego, move, drives.first, self.agents.begin(frame))
+        return State(ego, move, drives.first, self.agents.begin(frame, move))
 
     def advance(self, state: State, pose: Tensor, speed: Tensor, indicator: Tensor) -> State:
         """The state once the egos have come to (B, 3) poses, with (B,) speeds and reports."""
         before = state.move
         due = (state.shown.frame + 1).minimum(before.last)
-        abreast = self.course.follow(before.abreast, pose[:, :2], due, state.first, before.last)
+        abreast = self.trail.follow(before.abreast, pose[:, :2], due, state.first, before.last)
         move = before.replace(pose=pose, speed=speed, abreast=abreast)
-        now, past = self.course.lift(pose, abreast), state.ego.past
+        now, past = self.trail.lift(pose, abreast), state.ego.past
         yaw_rate = wrap_angle(pose[:, 2] - before.pose[:, 2]) / DT
         ego = EgoState(
             Poses(_then(past.position, now.position), _then(past.orientation, now.orientation)),
@@ -74,7 +79,7 @@ class Stage:
 
     def scene(self, state: State) -> Scene:
         """What the planners see, which holds no future."""
-        others = self.agents.others(state.shown, state.ego.past.position[:, -1])
+        others = self.agents.others(state.shown)
         return observe_frames(self.world, state.shown.frame, state.ego, others, futures=False)
 
     def traffic(self, state: State) -> Traffic:

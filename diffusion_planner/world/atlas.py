@@ -121,6 +121,7 @@ class Atlas(Record):
     lines: MapLines
     polygons: Tensor
     first_lane: Tensor  # (M + 1,)
+    first_line: Tensor  # (M + 1,)
     lane_finder: Finder
     line_finder: Finder
     polygon_finder: Finder
@@ -144,6 +145,7 @@ class Atlas(Record):
             lines=lines,
             polygons=areas,
             first_lane=torch.tensor([1, *lane_counts]).cumsum(0),
+            first_line=torch.tensor([1, *line_counts]).cumsum(0),
             lane_finder=Finder.build(lanes.points(), ends, lane_counts, layout.LANE_SLOTS),
             line_finder=Finder.build(lines.points, lines.points, line_counts, layout.LINE_SLOTS),
             polygon_finder=Finder.build(areas, areas, area_counts, layout.POLYGON_SLOTS),

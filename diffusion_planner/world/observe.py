@@ -212,7 +212,7 @@ def _lanes(view: View, world: World, frame: Tensor, index: Tensor) -> Lanes:
         right=view.elements(lanes.right, index),
         left_type=take(lanes.left_type, index),
         right_type=take(lanes.right_type, index),
-        light=world.light(index, frame) * valid,
+        light=world.light(index, frame[:, None]) * valid,
         speed_limit=take(lanes.speed_limit, index),
     )
 

@@ -8,13 +8,13 @@ from torch import Tensor
 from diffusion_planner.core.records import AnyRecord
 
 
-def joined(records: Sequence[AnyRecord]) -> AnyRecord:
-    """Like records, one after another along their first axis."""
+def joined(records: Sequence[AnyRecord], dim: int = 0) -> AnyRecord:
+    """Like records, one after another along an axis."""
     if len(records) == 1:
         return records[0]
     leaves = [record.leaves() for record in records]
     return records[0].from_leaves(
-        {name: torch.cat([each[name] for each in leaves]) for name in leaves[0]}
+        {name: torch.cat([each[name] for each in leaves], dim) for name in leaves[0]}
     )
 
 

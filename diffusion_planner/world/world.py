@@ -93,11 +93,12 @@ class World(Record):
         return EgoState(self.ego_poses(frame, steps), self.motion[frame], self.turn_indicator[past])
 
     def light(self, lane: Tensor, frame: Tensor) -> Tensor:
-        """The `Light` of (B, N) lanes of the atlas at (B,) frames."""
+        """The `Light` of (B, N) lanes of the atlas at (B, 1) or (B, N) frames."""
         lanes = self.atlas.lanes
         viewer, slot = worth_computing(take(lanes.has_light, lane))
         lit = lane[viewer, slot]
-        state = self.lights.showing(take(lanes.light_id, lit), take(lanes.turn, lit), frame[viewer])
+        when = frame.expand_as(lane)[viewer, slot]
+        state = self.lights.showing(take(lanes.light_id, lit), take(lanes.turn, lit), when)
         state = state.masked_fill(~take(lanes.has_light, lit), Light.NONE)
         return torch.full_like(lane, Light.NONE).index_put_((viewer, slot), state)
 

@@ -43,7 +43,7 @@ def turned(orientation: Tensor, angle: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Course(Record):
+class Trail(Record):
     """The recorded ego in each of a world's F frames."""
 
     position: Tensor  # (F, 3)

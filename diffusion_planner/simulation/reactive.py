@@ -1,0 +1,226 @@
+"""Vehicles that keep their recorded paths and choose their speed by IDM.
+
+A vehicle may fall behind its recording but is never ahead of it, so it waits wherever the recording
+waited. Pedestrians, cyclists and parked vehicles are replayed.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffusion_planner.core.records import Record
+from diffusion_planner.geometry.boxes import Boxes
+from diffusion_planner.geometry.poses import heading_of, make_pose
+from diffusion_planner.scene.layout import DT, NEIGHBOR_SLOTS, PAST, AgentKind, Light
+from diffusion_planner.simulation.agents import Move, Replayed, Shown, as_traffic
+from diffusion_planner.simulation.idm import (
+    AMBER_BRAKING,
+    BRAKING,
+    can_stop,
+    gap_where,
+    idm,
+    place_on,
+)
+from diffusion_planner.simulation.red_lights import stop_poses
+from diffusion_planner.simulation.rollouts import Traffic
+from diffusion_planner.simulation.trail import mileage, row_at
+from diffusion_planner.world.atlas import Atlas, Finder
+from diffusion_planner.world.observe import Others
+from diffusion_planner.world.rows import joined, slots_in_use, take
+from diffusion_planner.world.tracks import Sightings
+from diffusion_planner.world.world import World
+
+PARKED = 2.0  # metres; a vehicle that travels less in all is replayed
+HASTE = 1.2  # desired speed over recorded speed, which lets a vehicle keep up with its recording
+LEAST_DESIRED = 2.0  # m/s
+_FORESIGHT = 20  # rows on which the recorded speed is read too, so that a vehicle pulls away
+_STATIONS = 12  # along a vehicle's path: the k-th lies k + 0.4 k² metres ahead, the last at 59 m
+_STOP_LINES = 48  # nearest the ego
+_ASIDE = 1.75  # metres from a lane's middle within which its stop line holds
+
+
+@dataclass(frozen=True)
+class Actors(Record):
+    """(B, N) road users, each on its own run of a world's sightings."""
+
+    valid: Tensor  # (B, N)
+    due: Tensor  # (B, N) the row at which the recording has it now, or last had it
+    row: Tensor  # (B, N, 31) float64 fractional rows, ending now
+    speed: Tensor  # (B, N, 31)
+
+
+@dataclass(frozen=True)
+class Cast(Shown):
+    """The state of reactive agents."""
+
+    actors: Actors  # nearest first
+
+
+@dataclass(frozen=True)
+class _Stops(Record):
+    """The stop line of each lane that has a light, after a blank one."""
+
+    lane: Tensor  # (S,) in the atlas
+    pose: Tensor  # (S, 3)
+    finder: Finder
+
+    @classmethod
+    def of(cls, atlas: Atlas) -> Self:
+        device = atlas.first_lane.device
+        lanes, lines, lit = atlas.lanes.to("cpu"), atlas.lines.to("cpu"), []
+        poses = [torch.zeros(1, 3)]
+        spans = (pairwise(first.tolist()) for first in (atlas.first_lane, atlas.first_line))
+        for (first, end), own_lines in zip(*spans, strict=True):
+            lit.append(first + lanes.has_light[first:end].nonzero()[:, 0])
+            if len(lit[-1]):
+                poses.append(stop_poses(lanes[lit[-1]], lines[slice(*own_lines)]))
+        pose = torch.cat(poses)
+        finder = Finder.build(pose[:, None], pose[:, None], [*map(len, lit)], _STOP_LINES)
+        return cls(pad(torch.cat(lit), (1, 0)), pose, finder).to(device)
+
+
+class Reactive(Replayed):
+    """The recording by time, but for vehicles that something holds up."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        tracks, rows = world.tracks, world.tracks.rows
+        self.first, self.last = tracks.first.long(), tracks.last.long()
+        begins = self.first == torch.arange(len(self.first), device=self.first.device)
+        self.miles = mileage(rows.position, rows.forward, begins)
+        travels = self.miles[self.last] - self.miles[self.first] >= PARKED
+        self.reacts = travels & (rows.kind[self.first] == AgentKind.VEHICLE)
+        frame, slot = (tracks.by_tick >= 0).nonzero(as_tuple=True)
+        self.frame = torch.empty_like(frame).index_put_((tracks.by_tick[frame, slot],), frame)
+        self.stops = _Stops.of(world.atlas)
+
+    @staticmethod
+    def slots(recorded: int) -> int:
+        """Those held up are still there when the recording has lost them."""
+        return min(2 * recorded, NEIGHBOR_SLOTS)
+
+    def begin(self, frame: Tensor, ego: Move) -> Shown:
+        rows = self.world.tracks.by_tick[frame].long()
+        return Cast(frame, self._nearest(self._entering(rows, rows >= 0), ego))
+
+    def advance(self, shown: Cast, ego: Move) -> Shown:  # type: ignore[override]
+        frame = (shown.frame + 1).minimum(ego.last)
+        rows = self.world.tracks.by_tick[frame].long()
+        new = self._entering(rows, (rows >= 0) & (self.first[rows] == rows))
+        old = self._moved(shown, ego)
+        track = self.world.tracks.rows.track
+        found_again = (track[old.due][:, :, None] == track[new.due][:, None]) & new.valid[:, None]
+        old = old.replace(valid=old.valid & ~found_again.any(-1))
+        return Cast(frame, self._nearest(joined([old, new], dim=1), ego))
+
+    def others(self, shown: Cast) -> Others:  # type: ignore[override]
+        actors = shown.actors
+        return Others(actors.valid, self._at(actors.row).replace(speed=actors.speed))
+
+    def traffic(self, shown: Cast, position: Tensor) -> Traffic:  # type: ignore[override]
+        return as_traffic(self._now(shown.actors), shown.actors.valid)
+
+    def _entering(self, rows: Tensor, valid: Tensor) -> Actors:
+        """Those at (B, K) rows, with their recorded histories."""
+        due = rows.relu()
+        steps = torch.arange(1 - PAST, 1, device=rows.device)
+        past = (due[..., None] + steps).maximum(self.first[due, None])
+        return Actors(valid, due, past.double(), take(self.world.tracks.rows.speed, past))
+
+    def _nearest(self, actors: Actors, ego: Move) -> Actors:
+        position = self._now(actors).position[..., :2]
+        distance = gap_where(actors.valid, (position - ego.pose[:, None, :2]).norm(dim=-1))
+        order = distance.argsort(dim=-1, stable=True)
+        order = order[:, : self.slots(self.world.tracks.by_tick.shape[1])]
+        order = order[:, : slots_in_use(actors.valid.gather(1, order))]
+        return actors[torch.arange(len(order), device=order.device)[:, None], order]
+
+    def _at(self, row: Tensor) -> Sightings:
+        """The sightings at fractional rows."""
+        rows, before, after = self.world.tracks.rows, row.floor().long(), row.ceil().long()
+        seen, weight = rows.map(lambda table: take(table, before)), row.frac().float()[..., None]
+        return seen.replace(
+            position=seen.position.lerp(take(rows.position, after), weight),
+            forward=seen.forward.lerp(take(rows.forward, after), weight),
+        )
+
+    def _now(self, actors: Actors) -> Sightings:
+        return self._at(actors.row[..., -1]).replace(speed=actors.speed[..., -1])
+
+    def _moved(self, shown: Cast, ego: Move) -> Actors:
+        """Everyone one step on, less those whose path has run out."""
+        actors, recorded = shown.actors, self.world.tracks.rows.speed
+        row, speed = actors.row[..., -1], actors.speed[..., -1]
+        first, last = self.first[actors.due], self.last[actors.due]
+        place = self.miles[row.floor().long()].lerp(self.miles[row.ceil().long()], row.frac())
+        soon = (row.long() + _FORESIGHT).minimum(last)
+        desired = (HASTE * recorded[row.long()].maximum(recorded[soon])).clamp(min=LEAST_DESIRED)
+        faster = (speed + DT * idm(speed, desired, *self._leaders(shown, ego, place))).relu()
+
+        due = (actors.due + 1).minimum(last)
+        place = place + (speed + faster) * (DT / 2)
+        behind = (self.miles[due] - place).float().relu() * self.reacts[due]
+        faster = faster.minimum((recorded[due].square() + 2 * BRAKING * behind).sqrt())
+        moved = torch.where(behind > 0, row_at(self.miles, place, first, due), due)
+        faster = faster.where(self.reacts[due], recorded[due])
+        return Actors(
+            valid=actors.valid & (row < last),
+            due=due,
+            row=torch.cat([actors.row[..., 1:], moved[..., None]], -1),
+            speed=torch.cat([actors.speed[..., 1:], faster[..., None]], -1),
+        )
+
+    def _leaders(self, shown: Cast, ego: Move, place: Tensor) -> tuple[Tensor, Tensor]:
+        """The (B, N, L) gaps to all that may hold a vehicle up, and their speeds along its path."""
+        actors, now = shown.actors, self._now(shown.actors)
+        path, distance = self._path(actors, place)
+        own = Boxes(make_pose(now.position[..., :2], heading_of(now.forward)), now.size)
+        boxes = joined([own, Boxes.of_ego(ego.pose, ego.shape)[:, None]], dim=1)
+        placed = place_on(path, distance, boxes[:, None])
+        blocks = (placed.along > 0) & (placed.clearance < now.size[..., 1:] / 2)
+        among = blocks[..., :-1] & actors.valid[:, None]
+        # Nobody blocks themselves, and of two that block each other one goes.
+        among &= ~among.mT | (now.track[:, :, None] > now.track[:, None])
+        blocks = torch.cat([among, blocks[..., -1:]], -1)
+        speeds = torch.cat([now.speed, ego.speed[:, None]], 1)[:, None] * placed.turn.cos()
+        gaps = gap_where(blocks, placed.near - now.size[..., :1] / 2)
+        lights = self._to_lights(shown, ego, now, place, path, distance)
+        return torch.cat([gaps, lights], -1), torch.cat([speeds, torch.zeros_like(lights)], -1)
+
+    def _path(self, actors: Actors, place: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, N, P, 3) poses along each one's path, and the (B, N, P) distances to them."""
+        station = torch.arange(_STATIONS, device=place.device)
+        ends = self.first[actors.due, None], self.last[actors.due, None]
+        rows = row_at(self.miles, place[..., None] + station + 0.4 * station**2, *ends).long()
+        table = self.world.tracks.rows
+        path = make_pose(take(table.position, rows)[..., :2], heading_of(take(table.forward, rows)))
+        return path, (take(self.miles, rows) - place[..., None]).float()
+
+    def _to_lights(
+        self, shown: Cast, ego: Move, now: Sightings, place: Tensor, path: Tensor, distance: Tensor
+    ) -> Tensor:
+        """The (B, N, S) gaps to stop lines whose light is worse than when the recording passed."""
+        world, due = self.world, shown.actors.due
+        road_map = world.drives.road_map[world.drive[shown.frame]]
+        index = self.stops.finder.nearest(road_map, ego.pose[:, :2], _STOP_LINES)
+        lane = self.stops.lane[index]
+        light = world.light(lane, shown.frame[:, None])
+        closed, order = ((light == Light.RED) | (light == Light.AMBER)).sort(descending=True)
+        order = order[:, : slots_in_use(closed)]
+        index, lane, light = (each.gather(1, order) for each in (index, lane, light))
+
+        pose, light = self.stops.pose[index][:, None], light[:, None]
+        placed = place_on(path, distance, Boxes(pose, pose.new_zeros(2)))
+        gap = placed.along - now.size[..., :1] / 2
+        meets = (gap > 0) & (placed.clearance < _ASIDE) & (placed.turn.abs() < torch.pi / 3)
+        passed = row_at(
+            self.miles, place[..., None] + gap, self.first[due, None], self.last[due, None]
+        )
+        lanes = lane[:, None] * meets
+        then = world.light(lanes.flatten(1), self.frame[passed.long()].flatten(1)).view_as(gap)
+        stops = (light == Light.AMBER) & can_stop(now.speed[..., None], gap, AMBER_BRAKING)
+        return gap_where(meets & (then < light) & (stops | (light == Light.RED)), gap)
