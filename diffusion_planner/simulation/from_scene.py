@@ -4,9 +4,27 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from diffusion_planner.geometry.poses import direction, rotate, wrap_angle, yaw_quaternion
-from diffusion_planner.scene.layout import DT, FUTURE, PAST, TICK_NS, AgentKind, BoundType, Light
+from diffusion_planner.geometry.poses import (
+    direction,
+    heading_of,
+    points_in_frame,
+    rotate,
+    wrap_angle,
+    yaw_quaternion,
+)
+from diffusion_planner.scene.layout import (
+    DT,
+    FUTURE,
+    LANE_POINTS,
+    PAST,
+    TICK_NS,
+    AgentKind,
+    BoundType,
+    Light,
+)
 from diffusion_planner.scene.scene import Ego, Lanes, Scene
+from diffusion_planner.simulation.batches import joined
+from diffusion_planner.simulation.red_lights import stop_poses
 from diffusion_planner.world.drive import Drive, Motion, Odometry, Poses
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.observe import RANGE
@@ -17,7 +35,10 @@ NOW = PAST - 1  # the scene's tick
 TICKS = PAST + FUTURE
 
 _SAME_POINT = 0.05  # metres
-_GREEN_LEAD = 30  # ticks from a light turning green to the recorded ego entering its lane
+_ROAD_WIDTH = 6.0
+_VEHICLE_LENGTH = 12  # whole metres, at most
+_RUN_OUT = 60  # metres of lane after a recording that leaves its scene
+_GREEN_LEAD = 30  # ticks from a light turning green to the recorded ego passing its line
 _CROSSING = (BoundType.CROSSWALK, BoundType.PEDESTRIAN_MARKING, BoundType.ZEBRA_MARKING)
 
 
@@ -29,11 +50,13 @@ def world_of(scene: Scene) -> tuple[RoadMap, Drive]:
     ego = scene.ego
     motion = _motion(ego)
     scene = scene.transformed(torch.tensor([0, 0, _map_axes(scene)]))
-    lanes, route = _with_route(scene.lanes, scene.route)
     path = torch.cat([scene.ego.past, scene.ego.future])
+    bumper = path[NOW:, :2] + direction(path[NOW:, 2]) * (ego.shape[0] + ego.shape[1]) / 2
+    lanes, route = _with_route(scene.lanes, _prolonged(scene.route, scene.ego.future))
+    road_map = _road_map(scene, lanes, route)
     stamps = torch.arange(TICKS) * TICK_NS
     indicators = torch.cat([ego.turn_indicators, ego.turn_indicators[-1:].expand(FUTURE)])
-    return _road_map(scene, lanes, route), Drive(
+    return road_map, Drive(
         timestamp=stamps,
         ego_stamp=stamps,
         odometry=Odometry(stamps, _poses(path)),
@@ -41,7 +64,7 @@ def world_of(scene: Scene) -> tuple[RoadMap, Drive]:
         turn_indicator=indicators.to(torch.uint8),
         ego_shape=ego.shape,
         tracks=_tracks(scene),
-        lights=_lights(lanes, route, path, ego.shape),
+        lights=_lights(road_map, lanes.light, route, bumper),
         route=route,
         goal=_poses(scene.goal),
     )
@@ -49,8 +72,12 @@ def world_of(scene: Scene) -> tuple[RoadMap, Drive]:
 
 def _map_axes(scene: Scene) -> float:
     """A heading for the map's axes, along which every element is in range as it once was."""
-    lanes = [torch.cat([each.center, each.left, each.right], 1) for each in _lane_sets(scene)]
-    groups = [*lanes, scene.lines.points, scene.polygons.points]
+    lanes = joined([scene.lanes, scene.route])
+    groups = [
+        torch.cat([lanes.center, lanes.left, lanes.right], 1),
+        scene.lines.points,
+        scene.polygons.points,
+    ]
     far = [each[each.norm(dim=-1).amin(-1) > RANGE] for each in groups]
     far = [each for each in far if len(each)]
     best, span = 0.0, torch.pi / 4
@@ -62,15 +89,30 @@ def _map_axes(scene: Scene) -> float:
     return best
 
 
-def _lane_sets(scene: Scene) -> tuple[Lanes, Lanes]:
-    return scene.lanes, scene.route
+def _prolonged(route: Lanes, future: Tensor) -> Lanes:
+    """The route, and a lane along the recording if that runs on past the edge of the scene."""
+    if not len(route.valid) or route.center[-1, -1].abs().max() <= RANGE:
+        return route
+    last, end = route[-1:], route.center[-1, -1]
+    onward = torch.arange(1, _RUN_OUT)[:, None] * direction(future[-1, 2]) + future[-1, :2]
+    way = torch.cat([future[:, :2], onward])
+    nearest = int((way - end).norm(dim=-1).argmin())
+    if nearest > FUTURE + _VEHICLE_LENGTH or (way[nearest] - end).norm() > _ROAD_WIDTH:
+        return route
+    center = way[torch.linspace(nearest, len(way) - 1, LANE_POINTS).round().long()]
+    center[0] = end
+    side = direction(heading_of(_rate(center)) + torch.pi / 2)
+    side *= (last.left - last.right)[0, -1].norm() / 2
+    left, right = center + side, center - side
+    left[0], right[0] = last.left[0, -1], last.right[0, -1]
+    unlit = torch.full_like(last.light, Light.NONE)
+    added = last.replace(center=center[None], left=left[None], right=right[None], light=unlit)
+    return joined([route, added])
 
 
 def _with_route(lanes: Lanes, route: Lanes) -> tuple[Lanes, Tensor]:
     """The lanes, then those that only the route holds; and the route as indices into them."""
-    both = Lanes.from_leaves(
-        {name: torch.cat([leaf, route.leaves()[name]]) for name, leaf in lanes.leaves().items()}
-    )
+    both = joined([lanes, route])
     if not len(route.valid):
         return both, torch.zeros(0, dtype=torch.int64)
     same = (route.center[:, None] - both.center).abs().amax((-1, -2)) < _SAME_POINT
@@ -107,19 +149,17 @@ def _road_map(scene: Scene, lanes: Lanes, route: Tensor) -> RoadMap:
     )
 
 
-def _lights(lanes: Lanes, route: Tensor, path: Tensor, shape: Tensor) -> Lights:
+def _lights(road_map: RoadMap, light: Tensor, route: Tensor, bumper: Tensor) -> Lights:
     """A scene holds the lights of one moment. A red one that the recording passes turns green."""
-    ids = torch.arange(len(lanes.valid))
-    red = route[lanes.light[route] == Light.RED]
-    bumper = path[NOW:, :2] + direction(path[NOW:, 2]) * (shape[0] + shape[1]) / 2
-    start, along = lanes.center[red, :1], lanes.center[red, 1:2] - lanes.center[red, :1]
-    width = (lanes.left[red, :1] - lanes.right[red, :1]).norm(dim=-1)
-    inside = (((bumper - start) * along).sum(-1) > 0) & ((bumper - start).norm(dim=-1) < width)
-    entered = inside.any(-1)
-    turns = NOW + (inside.int().argmax(-1)[entered] - _GREEN_LEAD).clamp(min=1)
-    state = torch.cat([lanes.light, torch.full_like(turns, Light.GREEN)])
+    ids, red = road_map.lanes.id, route[light[route] == Light.RED]
+    stop = stop_poses(road_map.lanes[red], road_map.lines) if len(red) else torch.zeros(0, 3)
+    along, aside = points_in_frame(bumper, stop[:, None]).unbind(-1)
+    crosses = (along[:, :-1] <= 0) & (along[:, 1:] > 0) & (aside[:, 1:].abs() < _ROAD_WIDTH)
+    passed = crosses.any(-1)
+    turns = NOW + (crosses.int().argmax(-1)[passed] - _GREEN_LEAD).clamp(min=1)
+    state = torch.cat([light, torch.full_like(turns, Light.GREEN)])
     return Lights.build(
-        torch.cat([ids, red[entered]]),
+        torch.cat([ids, red[passed]]),
         torch.cat([torch.zeros_like(ids), turns]),
         state[:, None].expand(-1, len(Turn)),
     )

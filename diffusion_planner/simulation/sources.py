@@ -90,11 +90,16 @@ def evenly(items: Sequence[_Item], count: int | None) -> list[_Item]:
 def _drives_in(folder: Path) -> list[Path] | None:
     """The drives of a recording's folder, or None if it is no finished conversion."""
     path = folder / folders.MANIFEST
-    content = read_json(path) if path.is_file() else None
+    try:
+        content = read_json(path)
+    except InputError:
+        if (folder / "drives").is_dir() and path.exists():
+            raise
+        return None
     if not isinstance(content, dict) or content.get("format") != folders.FORMAT:
         return None
     manifest = folders.read_manifest(folder)
-    return manifest and [folder / name for name in manifest.drives]
+    return [folder / name for name in manifest.drives] if manifest else None
 
 
 def _conversions(folder: Path, seen: set[Path]) -> Iterator[list[Path]]:
@@ -121,6 +126,8 @@ def _stretches(drive: Path, listed: set[int]) -> list[Source]:
     folder, whole = drive.parents[1], _whole(drive)
     names = map(_SCENE_NAME.fullmatch, os.listdir(folder))  # noqa: PTH208 (no path is needed)
     stored = {int(name[2]): name[0] for name in names if name and name[1] == drive.stem}
+    for tick in listed - stored.keys():
+        raise InputError(f"{folder / drive.stem}_{tick:08d}.npz: No such file or directory")
     withheld = {
         t for t, name in stored.items() if t not in listed and not is_rejected(folder / name)
     }
