@@ -18,6 +18,7 @@ from diffusion_planner.augment.apply import augment
 from diffusion_planner.augment.options import AugmentOptions
 from diffusion_planner.core.draws import Draws
 from diffusion_planner.model.normalization import load_normalization
+from diffusion_planner.model.packing import Census
 from diffusion_planner.scene.scene import Scene
 from diffusion_planner.training.learner import Learner, deterministic
 from diffusion_planner.training.options import TrainOptions
@@ -57,11 +58,18 @@ def main() -> None:
         rng = np.random.default_rng(0)
         batches = [store.batch(rng.choice(len(store), BATCH_SIZE, False)) for _ in range(BATCHES)]
 
-    options = TrainOptions(exp_name="timed", train_set_list=Path(), valid_set_list=Path())
+    options = TrainOptions(
+        exp_name="timed",
+        train_set_list=Path(),
+        valid_set_list=Path(),
+        augmentation=AugmentOptions(use_data_augment=False),
+    )
     learner = Learner(options, load_normalization(None), Ranks(torch.device("cpu")))
-    draws = Draws(0, 0, torch.arange(BATCH_SIZE))
+    draws = Draws.of(0, 0, torch.arange(BATCH_SIZE))
     with deterministic():
-        step = milliseconds(lambda scene: learner.step(scene, BATCH_SIZE, 1e-4), batches)
+        step = milliseconds(
+            lambda scene: learner.step(scene, Census.of(scene), BATCH_SIZE, 1e-4), batches
+        )
         times = {
             f"{name}_ms": milliseconds(
                 partial(augment, draws=draws, options=AugmentOptions.from_flat(flags)), batches

@@ -172,7 +172,7 @@ def check(store: SceneStore, flags: dict[str, Any]) -> dict[str, Any]:
     while len(audits) < ACCEPTED:
         for indices in np.array_split(moving, -(-len(moving) // BATCH_SIZE)):
             scene = store.batch(indices)
-            result = augment(scene, Draws(seed, 0, torch.from_numpy(indices)), options)
+            result = augment(scene, Draws.of(seed, 0, torch.from_numpy(indices)), options)
             tally.add(result)
             audits += [audit(scene[i], result.scene[i]) for i in result.accepted.nonzero()[:, 0]]
         if not audits:

@@ -42,7 +42,7 @@ def accepted(scene: Scene, flags: dict[str, Any]) -> Scene:
     if not flags.get("use_data_augment", True):
         return scene
     options = AugmentOptions.from_flat(flags | {"augment_prob": 1.0})
-    result = augment(scene, Draws(0, 0, torch.arange(len(scene.goal))), options)
+    result = augment(scene, Draws.of(0, 0, torch.arange(len(scene.goal))), options)
     return result.scene[result.accepted]
 
 

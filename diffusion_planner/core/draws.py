@@ -7,9 +7,12 @@ of ranks, another device, more padding or a new option moves no draw.
 import hashlib
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
+
+from diffusion_planner.core.records import Record
 
 _LOW_32 = 0xFFFFFFFF
 _UNIFORM_BITS = 23
@@ -27,17 +30,26 @@ def _scramble(bits: Tensor) -> Tensor:
     return bits.bitwise_xor_(bits >> 15)
 
 
-@dataclass(frozen=True)
-class Draws:
-    """The draws of one step. `places` (B,) are the scenes' positions in the global batch."""
+@torch.compiler.assume_constant_result
+def _purpose_key(purpose: str) -> int:
+    return stream_key(purpose)
 
-    seed: int
-    step: int
-    places: Tensor
+
+@dataclass(frozen=True)
+class Draws(Record):
+    """The draws of one step. They are tensors, so one compiled step serves every step and seed."""
+
+    key: Tensor  # () int64
+    places: Tensor  # (B,) the scenes' positions in the global batch
+
+    @classmethod
+    def of(cls, seed: int, step: int, places: Tensor) -> Self:
+        """The draws on the device of `places`."""
+        return cls(places.new_full((), stream_key(seed, step)), places)
 
     def uniform(self, purpose: str, *shape: int) -> Tensor:
         """(B, *shape) values in (0, 1). Lengthening `shape[0]` leaves the earlier values alone."""
-        key = stream_key(self.seed, self.step, purpose)
+        key = self.key ^ _purpose_key(purpose)
         per_scene = _scramble(self.places ^ (key & _LOW_32))
         counter = torch.arange(math.prod(shape), device=self.places.device)
         bits = _scramble(per_scene[:, None] ^ _scramble(counter ^ (key >> 32)))

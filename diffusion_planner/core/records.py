@@ -19,12 +19,16 @@ from diffusion_planner.core.files import atomic, check_version
 class Record:
     """Base of dataclasses whose fields are tensors or other records."""
 
+    def parts(self) -> dict[str, Any]:
+        """Every field by name. `vars` would do, if `torch.compile` could trace it."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """The same record with `function` applied to every tensor."""
         return type(self)(
             **{
                 name: value.map(function) if isinstance(value, Record) else function(value)
-                for name, value in vars(self).items()
+                for name, value in self.parts().items()
             }
         )
 
@@ -53,7 +57,7 @@ class Record:
     def leaves(self, prefix: str = "") -> dict[str, Tensor]:
         """Every tensor by its dotted name."""
         found: dict[str, Tensor] = {}
-        for name, value in vars(self).items():
+        for name, value in self.parts().items():
             if isinstance(value, Record):
                 found |= value.leaves(f"{prefix}{name}.")
             else:

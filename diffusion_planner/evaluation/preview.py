@@ -70,7 +70,7 @@ def preview(options: PreviewOptions) -> str:
 
 
 def _augmented(store: SceneStore, indices: Array, options: PreviewOptions) -> Augmented:
-    draws = Draws(options.seed, 0, torch.from_numpy(store.entry[indices]))
+    draws = Draws.of(options.seed, 0, torch.from_numpy(store.entry[indices]))
     return augment(store.batch(indices), draws, options.augmentation)
 
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from diffusion_planner.core.records import Record
 from diffusion_planner.geometry.poses import direction, make_pose
 from diffusion_planner.model.packing import Packing
 from diffusion_planner.scene.layout import DT, FUTURE
@@ -20,29 +19,32 @@ def future_times(device: torch.device) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Agents(Record):
+class Agents:
     """A rows, of which the first B are the egos."""
 
     packing: Packing
+    slots: tuple[Tensor, Tensor]  # (A - B,) the scene and the slot of each neighbour
     pose: Tensor  # (A, 3) now
     speed: Tensor  # (A,) along the heading
 
     @classmethod
-    def of(cls, ego_speed: Tensor, neighbors: Neighbors) -> Self:
-        """The agents of a batch, given the egos' (B,) speeds."""
-        pose = neighbors.past[:, :, -1][neighbors.valid]
-        speed = (neighbors.velocity[:, :, -1][neighbors.valid] * direction(pose[:, 2])).sum(-1)
-        egos = torch.ones_like(ego_speed, dtype=torch.bool)[:, None]
+    def of(
+        cls, ego_speed: Tensor, neighbors: Neighbors, slots: tuple[Tensor, Tensor], crowd: int
+    ) -> Self:
+        """Given the egos' (B,) speeds, where the neighbours are, and `Census.crowd`."""
+        pose = neighbors.past[:, :, -1][slots]
+        speed = (neighbors.velocity[:, :, -1][slots] * direction(pose[:, 2])).sum(-1)
         return cls(
-            Packing.of([egos, neighbors.valid]),
-            pad(pose, (0, 0, len(egos), 0)),
+            Packing.of(len(ego_speed), slots[:1], 1 + crowd),
+            slots,
+            pad(pose, (0, 0, len(ego_speed), 0)),
             torch.cat([ego_speed, speed]),
         )
 
     @property
     def egos(self) -> int:
         """B."""
-        return len(self.packing.mask)
+        return self.packing.scenes
 
     def coasting(self) -> Tensor:
         """(A, 80, 3) poses if each agent keeps its speed and heading."""

@@ -14,15 +14,13 @@ from torch.nn.functional import layer_norm
 
 from diffusion_planner.core.draws import Draws
 from diffusion_planner.model import trajectory
-from diffusion_planner.model.agents import Agents
 from diffusion_planner.model.encoder import Encoding
 from diffusion_planner.model.features import CUES
-from diffusion_planner.model.layers import Attention, drop_path, in_float32, mlp
+from diffusion_planner.model.layers import Attention, Memory, drop_path, in_float32, mlp
 from diffusion_planner.model.normalization import Normalization
 from diffusion_planner.model.options import ModelOptions
 from diffusion_planner.model.packing import Packing
 from diffusion_planner.model.schedule import SCHEDULES
-from diffusion_planner.scene.scene import Neighbors
 
 _TIME_WAVES = 8
 
@@ -32,8 +30,7 @@ class Context:
     """What stays the same from one solver step to the next."""
 
     encoding: Encoding
-    agents: Agents
-    memories: list[tuple[Tensor, ...]]  # each layer's keys and values of the scene
+    memories: list[Memory]  # each layer's, of the scene
     controls: Tensor  # (A, `trajectory.CONTROLS`) of the first guess
     guess: Tensor  # (A, 80, 3) its poses
 
@@ -57,26 +54,29 @@ class Denoiser(nn.Module):
             trajectory.drive if options.use_velocity_representation else trajectory.place
         )
 
-    def context(self, encoding: Encoding, neighbors: Neighbors) -> Context:
+    def context(self, encoding: Encoding) -> Context:
         """Prepare for any number of calls on one batch."""
-        blocks = cast(Iterable[_Block], self.blocks)
-        memories = [block.to_scene.remember(encoding.tokens, encoding.packing) for block in blocks]
-        agents = Agents.of(encoding.speed, neighbors)
-        return Context(encoding, agents, memories, *self._guess(encoding, agents))
+        blocks, packing = cast(Iterable[_Block], self.blocks), encoding.packing
+        tokens = packing.by_scene(encoding.tokens)
+        memories = [block.to_scene.remember(tokens, packing) for block in blocks]
+        return Context(encoding, memories, *self._guess(encoding))
 
     def forward(
         self, noisy: Tensor, time: Tensor, context: Context, draws: Draws | None = None
     ) -> Tensor:
-        """The clean (A, 80, 3) poses behind an (A, 80, 4) sample at (B,) diffusion times."""
-        packing, rate = context.agents.packing, self.options.decoder_drop_path_rate
+        """The clean (A, 80, 3) poses behind an (A, 80, 4) sample at (A,) or (1,) times."""
+        packing, rate = context.encoding.agents.packing, self.options.decoder_drop_path_rate
         tokens, readings, condition = self._embed(noisy, time, context)
+        tokens = packing.by_scene(tokens)
+        condition = packing.by_scene(condition) if len(time) > 1 else condition
         for index, (block, memory) in enumerate(zip(self.blocks, context.memories, strict=True)):
             keep = drop_path(draws, f"decoder {index}", rate, packing)
             tokens = block(tokens, packing, memory, condition, keep)
-        return self._decode(tokens, readings, context)
+        return self._decode(packing.by_kind(tokens), readings, context)
 
     @in_float32
-    def _guess(self, encoding: Encoding, agents: Agents) -> tuple[Tensor, Tensor]:
+    def _guess(self, encoding: Encoding) -> tuple[Tensor, Tensor]:
+        agents = encoding.agents
         egos = torch.cat([encoding.tokens[: agents.egos], encoding.cues], -1)
         others = encoding.tokens[agents.egos : len(agents.pose)]
         controls = torch.cat([self.ego_guess(egos), self.neighbor_guess(others)])
@@ -84,10 +84,9 @@ class Denoiser(nn.Module):
 
     @in_float32
     def _embed(self, noisy: Tensor, time: Tensor, context: Context) -> tuple[Tensor, ...]:
-        agents = context.agents
         alpha, sigma = self.schedule.levels(time)
-        levels = agents.packing.per_row(alpha), agents.packing.per_row(sigma)
-        readings = self.normalizer.read(noisy, context.guess.detach(), *levels, agents)
+        agents, guess = context.encoding.agents, context.guess.detach()
+        readings = self.normalizer.read(noisy, guess, alpha, sigma, agents)
         waves = torch.arange(1, _TIME_WAVES + 1, device=time.device) / 5
         phase = (alpha / sigma).log()[:, None] * waves
         condition = self.embed_time(torch.cat([phase.sin(), phase.cos()], -1))
@@ -97,7 +96,8 @@ class Denoiser(nn.Module):
     @in_float32
     def _decode(self, tokens: Tensor, readings: Tensor, context: Context) -> Tensor:
         correction = self.correction(torch.cat([_normalized(tokens), readings], -1))
-        return self.to_poses(context.controls.detach() + 0.3 * correction, context.agents)
+        controls = context.controls.detach() + 0.3 * correction
+        return self.to_poses(controls, context.encoding.agents)
 
 
 class _Head(nn.Module):
@@ -128,7 +128,7 @@ class _Block(nn.Module):
         self,
         tokens: Tensor,
         packing: Packing,
-        memory: tuple[Tensor, ...],
+        memory: Memory,
         condition: Tensor,
         keep: Tensor | float,
     ) -> Tensor:
@@ -138,7 +138,7 @@ class _Block(nn.Module):
             self.mlp,
         )
         for branch, both in zip(branches, self.modulation(condition).chunk(3, -1), strict=True):
-            scale, shift = packing.per_row(both).chunk(2, -1)
+            scale, shift = both.chunk(2, -1)
             tokens = tokens + keep * branch(_normalized(tokens) * (1 + scale) + shift)
         return tokens
 

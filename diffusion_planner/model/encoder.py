@@ -6,26 +6,26 @@ import torch
 from torch import Tensor, nn
 
 from diffusion_planner.core.draws import Draws
-from diffusion_planner.core.records import Record
 from diffusion_planner.model import features
+from diffusion_planner.model.agents import Agents
 from diffusion_planner.model.layers import Attention, drop_path, in_float32, mlp
 from diffusion_planner.model.options import ModelOptions
-from diffusion_planner.model.packing import Packing
+from diffusion_planner.model.packing import Census, Packing
 from diffusion_planner.model.route import RouteAhead
 from diffusion_planner.scene.scene import Scene
 
 
 @dataclass(frozen=True)
-class Encoding(Record):
-    """All that the denoiser knows of a batch, apart from the neighbours' present state.
+class Encoding:
+    """All that the denoiser knows of a batch.
 
     It fits the Autoware node's 564 x 256: a scene has at most 561 tokens, none all zero, which
-    leaves rows for the speed and the cues.
+    leaves rows for the ego's speed and the cues. The node passes the neighbours' state itself.
     """
 
     tokens: Tensor  # (T, D): the B egos, then the neighbours, then the map
     packing: Packing
-    speed: Tensor  # (B,) the ego's, m/s
+    agents: Agents
     cues: Tensor  # (B, `features.CUES`)
 
 
@@ -45,29 +45,30 @@ class Encoder(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, scene: Scene, draws: Draws | None = None) -> Encoding:
+    def forward(self, scene: Scene, census: Census, draws: Draws | None = None) -> Encoding:
         """Encode a batch. `draws` switches on the dropouts of training."""
-        projected, speed, cues = self._project(scene, draws)
-        tokens = torch.cat([self.embed[name](rows) for name, rows in projected.items()]).float()
-        egos = torch.ones_like(speed, dtype=torch.bool)[:, None]
-        packing = Packing.of([egos, *(group.valid for group in scene.groups().values())])
+        at = census.find(scene)
+        projected, speed, cues = self._project(scene, at, draws)
+        agents = Agents.of(speed, scene.neighbors, at["neighbors"], census.crowd)
+        packing = Packing.of(len(cues), [owner for owner, _ in at.values()], census.longest)
+        embedded = [self.embed[name](rows) for name, rows in projected.items()]
+        tokens = packing.by_scene(torch.cat(embedded)).float()
         rate = self.options.encoder_drop_path_rate
         for index, block in enumerate(self.blocks):
             tokens = block(tokens, packing, drop_path(draws, f"encoder {index}", rate, packing))
-        return Encoding(self.norm(tokens), packing, speed, cues)
+        return Encoding(packing.by_kind(self.norm(tokens)), packing, agents, cues)
 
     @in_float32
     def _project(
-        self, scene: Scene, draws: Draws | None
+        self, scene: Scene, at: dict[str, tuple[Tensor, Tensor]], draws: Draws | None
     ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         speed = features.ego_speed(scene.ego.past)
         ahead = RouteAhead.of(scene.route)
         cues = features.cues(speed, scene.route, ahead)
         history = torch.full_like(speed, self.options.use_ego_history, dtype=torch.bool)
-        if draws:
+        if draws is not None:
             history &= draws.uniform("ego history") >= self.options.ego_history_dropout_rate
 
-        at = {name: group.valid.nonzero(as_tuple=True) for name, group in scene.groups().items()}
         others, owner = scene.neighbors[at["neighbors"]], at["neighbors"][0]
         spans = ahead.lane_start[at["route"]], ahead.lane_end[at["route"]]
         rows = {

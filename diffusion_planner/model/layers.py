@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from diffusion_planner.core.draws import Draws
@@ -17,7 +18,7 @@ Result = TypeVar("Result")
 
 def trunk_precision(device: torch.device) -> torch.autocast:
     """The context in which GPUs run the trunk in bf16."""
-    wanted = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    wanted = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
 
 
@@ -38,14 +39,21 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 def drop_path(draws: Draws | None, purpose: str, rate: float, packing: Packing) -> Tensor | float:
-    """What to scale a residual branch's rows by, so that some training scenes skip it."""
+    """What to scale a branch's `by_scene` rows by, so that some training scenes skip it."""
     if draws is None or rate == 0:
         return 1.0
-    return packing.per_row((draws.uniform(purpose, 1) >= rate) / (1 - rate))
+    return ((draws.uniform(purpose, 1) >= rate) / (1 - rate))[packing.by_scene(packing.scene)]
+
+
+class Memory(NamedTuple):
+    """The keys and values that stand for some rows. They can be used many times."""
+
+    keys_values: Tensor  # (T, 2 D), or (B, S, 2 D) where attention needs padding
+    packing: Packing
 
 
 class Attention(nn.Module):
-    """Fused attention of packed rows to the rows of their own scene."""
+    """Fused attention of `by_scene` rows to the rows of their own scene."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -54,19 +62,26 @@ class Attention(nn.Module):
         self.key_value = nn.Linear(width, 2 * width, bias=False)
         self.output = nn.Linear(width, width)
 
-    def remember(self, rows: Tensor, packing: Packing) -> tuple[Tensor, ...]:
-        """The keys, values and mask that stand for (T, D) rows; they can be used many times."""
-        keys, values = self._split(packing.spread(self.key_value(rows)), 2).chunk(2, 1)
-        return keys, values, packing.mask[:, None, None]
+    def remember(self, rows: Tensor, packing: Packing) -> Memory:
+        """The memory of (T, D) rows."""
+        both = self.key_value(rows)
+        return Memory(both if self._ragged(both) else packing.spread(both), packing)
 
-    def forward(
-        self, rows: Tensor, packing: Packing, memory: tuple[Tensor, ...] | None = None
-    ) -> Tensor:
+    def forward(self, rows: Tensor, packing: Packing, memory: Memory | None = None) -> Tensor:
         """Attend to `memory`, by default to the (T, D) rows themselves."""
-        keys, values, mask = memory or self.remember(rows, packing)
-        queries = self._split(packing.spread(self.query(rows)), 1)
-        mixed = scaled_dot_product_attention(queries, keys, values, mask)
+        both, source = self.remember(rows, packing) if memory is None else memory
+        queries = self.query(rows)
+        keys, values = both.unflatten(-1, (2, self.heads, -1)).unbind(-3)
+        if self._ragged(queries):
+            sizes = packing.starts, source.starts, packing.longest, source.longest
+            mixed = varlen_attn(queries.unflatten(-1, (self.heads, -1)), keys, values, *sizes)
+            return self.output(cast(Tensor, mixed).flatten(1))
+        queries = packing.spread(queries).unflatten(-1, (self.heads, -1))
+        queries, keys, values = (each.transpose(1, 2) for each in (queries, keys, values))
+        mixed = scaled_dot_product_attention(queries, keys, values, source.mask()[:, None, None])
         return self.output(packing.collect(mixed.transpose(1, 2).flatten(2)))
 
-    def _split(self, padded: Tensor, parts: int) -> Tensor:
-        return padded.unflatten(-1, (parts * self.heads, -1)).transpose(1, 2)
+    def _ragged(self, rows: Tensor) -> bool:
+        """Whether flash attention takes these rows, which then need no padding at all."""
+        head_width = self.query.out_features // self.heads
+        return rows.is_cuda and rows.dtype == torch.bfloat16 and head_width % 8 == 0

@@ -11,6 +11,7 @@ from diffusion_planner.model.encoder import Encoder
 from diffusion_planner.model.layers import in_float32, mlp, trunk_precision
 from diffusion_planner.model.normalization import Normalization
 from diffusion_planner.model.options import ModelOptions
+from diffusion_planner.model.packing import Census
 from diffusion_planner.model.schedule import END_TIME, SOLVER_STEPS, solve
 from diffusion_planner.scene.layout import FUTURE
 from diffusion_planner.scene.plan import KEEP_INDICATOR, Plan
@@ -34,18 +35,18 @@ class Network(nn.Module):
     @in_float32
     def turn_indicator_logits(self, clean: Tensor, context: Context) -> Tensor:
         """(B, 5) logits, given the (A, 80, 4) clean sample."""
-        egos = context.agents.egos
+        egos = context.encoding.agents.egos
         waypoints = clean[:egos, _INDICATOR_STRIDE - 1 :: _INDICATOR_STRIDE].flatten(1)
         return self.indicator_head(torch.cat([context.encoding.tokens[:egos], waypoints], -1))
 
-    def plan(self, scene: Scene, steps: int = SOLVER_STEPS) -> Plan:
+    def plan(self, scene: Scene, census: Census | None = None, steps: int = SOLVER_STEPS) -> Plan:
         """One plan a scene, solved from zero noise as the node does by default."""
         denoiser = self.denoiser
-        context = denoiser.context(self.encoder(scene), scene.neighbors)
-        agents = context.agents
+        context = denoiser.context(self.encoder(scene, census or Census.of(scene)))
+        agents = context.encoding.agents
 
         def poses_at(sample: Tensor, time: float) -> Tensor:
-            return denoiser(sample, sample.new_full((agents.egos,), time), context)
+            return denoiser(sample, sample.new_full((1,), time), context)
 
         def clean_at(sample: Tensor, time: float) -> Tensor:
             return denoiser.normalizer(poses_at(sample, time), agents)
@@ -53,8 +54,8 @@ class Network(nn.Module):
         noise = agents.pose.new_zeros(len(agents.pose), FUTURE, 4)
         poses = poses_at(solve(clean_at, noise, denoiser.schedule, steps), END_TIME)
         poses[..., 2] = wrap_angle(poses[..., 2])
-        neighbors = torch.zeros_like(scene.neighbors.future)
-        neighbors[scene.neighbors.valid] = poses[agents.egos :]
+        neighbors = poses.new_zeros(*scene.neighbors.valid.shape, FUTURE, 3)
+        neighbors[agents.slots] = poses[agents.egos :]
         logits = self.turn_indicator_logits(denoiser.normalizer(poses, agents), context)
         return Plan(poses[: agents.egos], neighbors, logits)
 

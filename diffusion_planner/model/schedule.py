@@ -56,8 +56,8 @@ def time_at(schedule: Schedule, progress: Tensor) -> Tensor:
 
     The solver's steps and the times drawn in training are both even in this measure.
     """
-    alpha, sigma = schedule.levels(torch.tensor([1, END_TIME], dtype=torch.float64))
-    first, last = (alpha / sigma).log().tolist()
+    ends = (schedule.levels(progress.new_full((), time)) for time in (1, END_TIME))
+    first, last = ((alpha / sigma).log() for alpha, sigma in ends)
     return schedule.time_of(first + (last - first) * progress)
 
 

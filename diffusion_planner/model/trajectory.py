@@ -96,11 +96,11 @@ def _over_time(knots: Tensor, time: Tensor) -> Tensor:
 
 def _over_distance(knots: Tensor, distance: Tensor) -> Tensor:
     """Headings at the route's stations, zero at the first, interpolated at (A, 80) distances."""
-    knots = knots * (torch.arange(STATIONS, device=knots.device) / 6).tanh()
+    index = torch.arange(STATIONS, device=knots.device)
     position = station_index(distance).nan_to_num().clamp(max=STATIONS - 1)
-    before = position.floor().clamp(max=STATIONS - 2)
-    low, high = knots.gather(1, before.long()), knots.gather(1, before.long() + 1)
-    return low + (high - low) * (position - before)
+    # Weights for every station, since the gradient of a gather would sort to stay deterministic.
+    weights = (1 - (position[..., None] - index).abs()).clamp(min=0)
+    return (weights * (knots * (index / 6).tanh())[:, None]).sum(-1)
 
 
 def _kind(agents: Agents) -> Tensor:

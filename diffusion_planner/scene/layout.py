@@ -13,6 +13,14 @@ LANE_SLOTS = 140
 ROUTE_SLOTS = 25
 POLYGON_SLOTS = 10
 LINE_SLOTS = 60
+SLOTS = {
+    "neighbors": NEIGHBOR_SLOTS,
+    "static_objects": STATIC_SLOTS,
+    "lanes": LANE_SLOTS,
+    "route": ROUTE_SLOTS,
+    "polygons": POLYGON_SLOTS,
+    "lines": LINE_SLOTS,
+}
 
 LANE_POINTS = 20
 LINE_POINTS = 20

@@ -5,12 +5,13 @@ in metres and radians. Floats are float32 and enumerations int64. Whatever a mas
 is zero.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from diffusion_planner.core.records import Record, masked
@@ -116,11 +117,21 @@ class Scene(Record):
 
     def groups(self) -> dict[str, Elements]:
         """The fields that are sets of elements."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, Elements)}
+        return {name: value for name, value in self.parts().items() if isinstance(value, Elements)}
 
     def compact(self) -> Self:
         """One unbatched scene without its empty slots."""
         return self.replace(**{name: group[group.valid] for name, group in self.groups().items()})
+
+    def with_slots(self, slots: Mapping[str, int]) -> Self:
+        """A batch with empty slots added, until each group has that many."""
+
+        def widen(group: Elements, count: int) -> Elements:
+            room = (0, count - group.valid.shape[1])
+            return group.map(lambda leaf: pad(leaf, (0, 0) * (leaf.ndim - 2) + room))
+
+        short = {k: v for k, v in self.groups().items() if v.valid.shape[1] < slots[k]}
+        return self.replace(**{name: widen(group, slots[name]) for name, group in short.items()})
 
     @classmethod
     def stack(cls, scenes: Sequence[Self]) -> Self:

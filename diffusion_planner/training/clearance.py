@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from diffusion_planner.core.records import masked
 from diffusion_planner.geometry.boxes import Boxes, separation
 from diffusion_planner.scene.layout import AgentKind
 from diffusion_planner.scene.scene import Scene
@@ -27,7 +28,7 @@ def border_intrusion(plan: Tensor, scene: Scene, options: LossOptions) -> Tensor
     rows = torch.arange(len(plan), device=plan.device)[:, None, None]
 
     def gap(footprints: Boxes) -> Tensor:
-        distance = torch.cdist(footprints.pose[..., :2].detach(), middles)
+        distance = (footprints.pose[:, :, None, :2].detach() - middles[:, None]).square().sum(-1)
         near = distance.topk(min(_NEAREST_SEGMENTS, middles.shape[1]), largest=False).indices
         segments = Boxes.of_segments(start[rows, near], end[rows, near])
         gaps = separation(footprints[:, :, None], segments)
@@ -62,4 +63,4 @@ def _intrusion(gap: Callable[[Boxes], Tensor], plan: Tensor, scene: Scene) -> Te
         gap(Boxes.of_ego(poses[:, _STEPS], scene.ego.shape[:, None]))
         for poses in (plan, scene.ego.future)
     )
-    return (recorded.clamp(max=0) - planned).relu().mean(-1)
+    return masked((recorded.clamp(max=0) - planned).relu().mean(-1), scene.ego.has_target)

@@ -9,22 +9,23 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from diffusion_planner.augment.apply import augment
 from diffusion_planner.augment.statistics import Statistics, Tally
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.evaluation import metrics
+from diffusion_planner.model.capacity import Capacity
 from diffusion_planner.model.network import NetworkPlanner
-from diffusion_planner.model.normalization import load_normalization
+from diffusion_planner.model.normalization import Normalization, load_normalization
+from diffusion_planner.model.packing import Census
 from diffusion_planner.scene.store import SceneStore
 from diffusion_planner.training import resume
 from diffusion_planner.training.data import Data, Timetable, load_data
 from diffusion_planner.training.journal import Journal
 from diffusion_planner.training.learner import Learner, deterministic
-from diffusion_planner.training.options import TrainOptions
+from diffusion_planner.training.options import STEPS_WORTH_COMPILING, TrainOptions
 from diffusion_planner.training.ranks import Ranks, join_ranks
 from diffusion_planner.training.run_folder import Row, refuse_taken
 
-_STEPS_BETWEEN_CHECKS = 20  # reading the loss makes a GPU wait
+_STEPS_BETWEEN_CHECKS = 100  # reading the loss makes a GPU wait
 _VALIDATION_COLUMNS = {
     "valid_loss_ego": "ego_mse",
     "valid_loss_neighbor": "neighbor_mse",
@@ -58,7 +59,7 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
     if timetable.batch_size < ranks.count:
         raise InputError(f"a batch of {timetable.batch_size} is too small for {ranks.count} ranks")
 
-    learner = Learner(options, normalization, ranks)
+    learner = new_learner(options, normalization, ranks, data.train, timetable)
     changed = resume.changes(saved, options, normalization, data) if saved else []
     if saved:
         (learner.start_from if changed else learner.restore)(saved)
@@ -77,7 +78,7 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
         note(Journal.say, _introduction(options, data, timetable, learner))
         for epoch in range(resumed["epoch"] if resumed else 0, timetable.epochs):
             tally, remarks = Tally(), []
-            loss, details = _train_epoch(learner, data.train, timetable, epoch, options, tally)
+            loss, details = train_epoch(learner, data.train, timetable, epoch, options, tally)
             row = {
                 "epoch": epoch + 1,
                 "train_loss": loss,
@@ -96,7 +97,27 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
             journal.close(failed)
 
 
-def _train_epoch(
+def new_learner(
+    options: TrainOptions,
+    normalization: Normalization,
+    ranks: Ranks,
+    store: SceneStore,
+    timetable: Timetable,
+) -> Learner:
+    """A learner that is as fast on these scenes as its device and the options allow."""
+    speed = options.speed
+    if ranks.device.type == "cpu":
+        speed.forbid("cuda_graph", "compile", because="on the CPU")
+        return Learner(options, normalization, ranks)
+    store.keep_on(ranks.device)
+    if speed.cuda_graph is False:
+        return Learner(options, normalization, ranks)
+    capacity = Capacity.of(store.counts, len(ranks.share(np.arange(timetable.batch_size))))
+    compiled = timetable.steps >= STEPS_WORTH_COMPILING if speed.compile is None else speed.compile
+    return Learner(options, normalization, ranks, capacity, compiled)
+
+
+def train_epoch(
     learner: Learner,
     store: SceneStore,
     timetable: Timetable,
@@ -106,16 +127,18 @@ def _train_epoch(
 ) -> tuple[float, Row]:
     """The mean loss of one pass over the data, and its other figures."""
     ranks, batches, started = learner.ranks, timetable.batches(epoch), time.perf_counter()
-    scenes = store.batches(map(ranks.share, batches), ranks.device)
-    hidden = True if ranks.index else None
+    shares = [ranks.share(batch) for batch in batches]
+    slots = learner.capacity.slots if learner.capacity else None
+    scenes = store.batches(shares, ranks.device, slots)
+    bar = tqdm(shares, f"epoch {epoch + 1}", leave=False, disable=True if ranks.index else None)
     sums: dict[str, Tensor] = {}
-    for scene in tqdm(scenes, f"epoch {epoch + 1}", len(batches), leave=False, disable=hidden):
-        if options.augmentation.use_data_augment:
-            augmented = augment(scene, learner.draws(timetable.batch_size), options.augmentation)
-            tally.add(augmented)
-            scene = augmented.scene
+    for share, scene in zip(bar, scenes, strict=True):
+        census = Census.of_counts({name: count[share] for name, count in store.counts.items()})
         rate = options.peak_learning_rate * timetable.rate_factor(learner.steps)
-        for name, value in learner.step(scene, timetable.batch_size, rate).items():
+        done = learner.step(scene, census, timetable.batch_size, rate)
+        if done.augmented:
+            tally.add(done.augmented)
+        for name, value in done.terms.items():
             sums[name] = sums.get(name, 0) + value
         if learner.steps % _STEPS_BETWEEN_CHECKS == 0:
             _finite_totals(sums, learner)

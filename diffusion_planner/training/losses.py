@@ -1,7 +1,5 @@
 """The training objective. Every term is a sum over scenes, so batches can be cut anywhere."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, smooth_l1_loss
@@ -13,6 +11,7 @@ from diffusion_planner.geometry.poses import rotate
 from diffusion_planner.model.agents import Agents
 from diffusion_planner.model.layers import trunk_precision
 from diffusion_planner.model.network import Network
+from diffusion_planner.model.packing import Census
 from diffusion_planner.model.schedule import time_at
 from diffusion_planner.scene.layout import DT, FUTURE, NEIGHBOR_SLOTS
 from diffusion_planner.scene.scene import Scene
@@ -24,25 +23,22 @@ _QUADRATIC_BELOW = 0.05  # metres, or metres a second; larger errors count linea
 
 
 class Objective(nn.Module):
-    """A network with its loss: the module that DDP wraps."""
+    """A network with its loss."""
 
     def __init__(self, network: Network, options: LossOptions) -> None:
         super().__init__()
         self.network, self.options = network, options
 
-    def forward(self, scene: Scene, draws: Draws) -> dict[str, Tensor]:
+    def forward(self, scene: Scene, census: Census, draws: Draws) -> dict[str, Tensor]:
         """Noise the recorded futures, denoise them, and return each weighted term of the loss."""
         network, denoiser, options = self.network, self.network.denoiser, self.options
         with trunk_precision(scene.goal.device):
-            context = denoiser.context(network.encoder(scene, draws), scene.neighbors)
-            agents = context.agents
+            context = denoiser.context(network.encoder(scene, census, draws))
+            agents = context.encoding.agents
             target, known = _targets(scene, agents)
             clean = denoiser.normalizer(target, agents)
-            time = time_at(denoiser.schedule, draws.uniform("diffusion time"))
-            alpha, sigma = (
-                agents.packing.per_row(level)[:, None, None]
-                for level in denoiser.schedule.levels(time)
-            )
+            time = time_at(denoiser.schedule, draws.uniform("diffusion time"))[agents.packing.scene]
+            alpha, sigma = denoiser.schedule.levels(time[:, None, None])
             poses = denoiser(alpha * clean + sigma * _noise(draws, agents), time, context, draws)
             logits = network.turn_indicator_logits(clean, context)
 
@@ -88,9 +84,9 @@ def _targets(scene: Scene, agents: Agents) -> tuple[Tensor, Tensor]:
     show it samples unlike any that it meets when planning.
     """
     others = scene.neighbors
-    recorded = torch.cat([scene.ego.future, others.future[others.valid]])
+    recorded = torch.cat([scene.ego.future, others.future[agents.slots]])
     egos_known = scene.ego.has_target[:, None].expand(-1, FUTURE)
-    known = torch.cat([egos_known, others.future_valid[others.valid]])
+    known = torch.cat([egos_known, others.future_valid[agents.slots]])
     last = (known * torch.arange(FUTURE, device=known.device)).argmax(-1)
     coasting = agents.coasting()
     drift = masked(recorded - coasting, known)[torch.arange(len(last), device=last.device), last]
@@ -98,8 +94,8 @@ def _targets(scene: Scene, agents: Agents) -> tuple[Tensor, Tensor]:
 
 
 def _noise(draws: Draws, agents: Agents) -> Tensor:
-    places = agents.packing.per_row(draws.places) * (1 + NEIGHBOR_SLOTS) + agents.packing.place
-    return replace(draws, places=places).normal("noise", FUTURE, 4)
+    places = draws.places[agents.packing.scene] * (1 + NEIGHBOR_SLOTS) + agents.packing.place
+    return draws.replace(places=places).normal("noise", FUTURE, 4)
 
 
 def _indicator_loss(logits: Tensor, scene: Scene) -> Tensor:

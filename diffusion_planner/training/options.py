@@ -10,6 +10,7 @@ from diffusion_planner.model.options import ModelOptions
 from diffusion_planner.scene.options import StoreOptions
 
 DEFAULT_EPOCHS = 80
+STEPS_WORTH_COMPILING = 10_000
 LEARNING_RATES = {"tiny": 3e-3, "small": 1e-3, "base": 5e-4}
 
 
@@ -66,6 +67,21 @@ class OptimizationOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SpeedOptions(Options):
+    """How a GPU runs a step."""
+
+    cuda_graph: bool | None = option(None, help="replay each step as one graph (default: True)")
+    compile: bool | None = option(
+        None,
+        help=f"fuse that graph's kernels first (default: from {STEPS_WORTH_COMPILING} steps on)",
+    )
+
+    def check(self) -> None:
+        if self.cuda_graph is False:
+            self.forbid("compile", because="with --cuda_graph False")
+
+
+@dataclass(frozen=True, kw_only=True)
 class WandbOptions(Options):
     """Logging to Weights & Biases, which happens only if one of these asks for it."""
 
@@ -108,6 +124,7 @@ class TrainOptions(Options):
     loss: LossOptions = field(default_factory=LossOptions)
     augmentation: AugmentOptions = field(default_factory=AugmentOptions)
     optimization: OptimizationOptions = field(default_factory=OptimizationOptions)
+    speed: SpeedOptions = field(default_factory=SpeedOptions)
     store: StoreOptions = field(default_factory=StoreOptions)
     wandb: WandbOptions = field(default_factory=WandbOptions)
 

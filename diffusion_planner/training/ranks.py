@@ -40,6 +40,11 @@ class Ranks:
         distributed.all_gather_object(values, value, group=self.messages)
         return values
 
+    def add_up(self, values: torch.Tensor) -> None:
+        """Replace a tensor on this rank's device with the sum of every rank's."""
+        if self.count > 1:
+            distributed.all_reduce(values)
+
     def totals(self, own: Mapping[str, float]) -> dict[str, float]:
         """Every rank's figures added up by name, on every rank."""
         totals = Counter[str]()

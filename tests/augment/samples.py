@@ -82,7 +82,7 @@ def run(batch, augment_type, seed=0, step=0, places=None, **flags):
     """Try every scene, unless the flags say otherwise."""
     options = AugmentOptions.from_flat({"augment_type": augment_type, "augment_prob": 1.0} | flags)
     places = torch.arange(len(batch.goal), device=batch.goal.device) if places is None else places
-    return augment(batch, Draws(seed, step, places), options)
+    return augment(batch, Draws.of(seed, step, places), options)
 
 
 def new_paths(result):

@@ -20,7 +20,10 @@ def frenet(scene, count=128, **flags):
 
 def drawn(count):
     """(count, 16, 2): the offsets and headings of the default draws."""
-    return (2 * Draws(0, 0, torch.arange(count)).uniform("frenet 0", 16, 2).numpy() - 1) * (2, 0.17)
+    return (2 * Draws.of(0, 0, torch.arange(count)).uniform("frenet 0", 16, 2).numpy() - 1) * (
+        2,
+        0.17,
+    )
 
 
 def shape(offset, heading, merge, fraction, anchor, left=5.0):

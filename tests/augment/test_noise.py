@@ -15,7 +15,7 @@ JITTER = {"ego_past_noise_mode": "jitter", "ego_past_noise_std": 0.3}
 
 def noisy(options, **geometry):
     ego = road(**geometry).ego.map(lambda leaf: leaf.expand(COUNT, *leaf.shape))
-    return ego, with_history_noise(ego, Draws(0, 0, torch.arange(COUNT)), options)
+    return ego, with_history_noise(ego, Draws.of(0, 0, torch.arange(COUNT)), options)
 
 
 def near(mask, share):

@@ -11,6 +11,11 @@ from tests.model.samples import FUTURE_TIMES, circle_scene, on_circle
 CPU = torch.device("cpu")
 
 
+def alone(speed):
+    nobody = circle_scene(neighbors=0).neighbors[None]
+    return Agents.of(torch.tensor([speed]), nobody, nobody.valid.nonzero(as_tuple=True), 0)
+
+
 @pytest.mark.parametrize(("speed", "acceleration"), [(0.3, 0), (8, 0), (8, -2), (-1, 0.2)])
 def test_speed_is_read_from_the_history_without_lag(speed, acceleration):
     past = circle_scene(speed, acceleration).ego.past
@@ -35,13 +40,13 @@ def test_a_road_user_is_located_along_the_route():
 
 @pytest.mark.parametrize("to_poses", [trajectory.drive, trajectory.place])
 def test_zero_controls_coast(to_poses):
-    agents = Agents.of(torch.tensor([7.0]), circle_scene(neighbors=0).neighbors[None])
+    agents = alone(7.0)
     poses = to_poses(torch.zeros(1, trajectory.CONTROLS), agents)[0]
     torch.testing.assert_close(poses, FUTURE_TIMES[:, None] * torch.tensor([7.0, 0, 0]))
 
 
 def test_a_steady_bend_drives_a_circle():
-    agents = Agents.of(torch.tensor([7.0]), circle_scene(neighbors=0).neighbors[None])
+    agents = alone(7.0)
     turn = station_distances(CPU) / 50 / (torch.arange(STATIONS) / 6).tanh().clamp(min=1e-6)
     controls = torch.cat([torch.zeros(trajectory.CONTROLS - STATIONS), turn])
     poses = trajectory.drive(controls[None], agents)[0]
@@ -49,7 +54,7 @@ def test_a_steady_bend_drives_a_circle():
 
 
 def test_hard_braking_ends_at_rest_yet_keeps_its_gradient():
-    agents = Agents.of(torch.tensor([2.0]), circle_scene(neighbors=0).neighbors[None])
+    agents = alone(2.0)
     controls = torch.zeros(1, trajectory.CONTROLS)
     controls[0, :17] = -3
     x = trajectory.drive(controls.requires_grad_(), agents)[0, :, 0]
@@ -59,8 +64,9 @@ def test_hard_braking_ends_at_rest_yet_keeps_its_gradient():
 
 
 def test_packing_closes_the_gaps_between_groups():
-    first = torch.tensor([[1, 0, 1], [0, 0, 0]]).bool()
-    second = torch.tensor([[0, 1], [1, 1]]).bool()
-    packing, rows = Packing.of([first, second]), torch.arange(1.0, 6)[:, None]
-    assert packing.spread(rows)[..., 0].tolist() == [[1, 2, 3], [4, 5, 0]]
-    assert torch.equal(packing.collect(packing.spread(rows)), rows)
+    packing = Packing.of(2, [torch.tensor([0, 0]), torch.tensor([0, 1])], 4)
+    rows = torch.arange(1.0, 7)[:, None].requires_grad_()
+    padded = packing.spread(packing.by_scene(rows))
+    assert padded[..., 0].tolist() == [[1, 3, 4, 5], [2, 6, 0, 0]]
+    assert torch.equal(packing.by_kind(packing.collect(padded)), rows)
+    assert torch.equal(torch.autograd.grad(padded.square().sum() / 2, rows)[0], rows)

@@ -3,6 +3,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from diffusion_planner.model.network import NetworkPlanner
+from diffusion_planner.model.packing import Census
 from diffusion_planner.scene import layout
 from diffusion_planner.scene.scene import Scene
 from tests.model.samples import circle_scene, tiny_network, varied_scene
@@ -71,9 +72,10 @@ def test_a_full_scene_fits_the_nodes_encoding():
     scene = sample_scene(neighbors=layout.NEIGHBOR_SLOTS)
     slots = {"static_objects": 5, "lanes": 140, "route": 25, "polygons": 10, "lines": 60}
     full = {name: getattr(scene, name)[[0] * count] for name, count in slots.items()}
-    encoding = tiny_network().encoder(scene.replace(**full)[None])
+    batch = scene.replace(**full)[None]
+    encoding = tiny_network().encoder(batch, Census.of(batch))
     spare_rows = 564 - len(encoding.tokens)
-    assert encoding.cues.numel() + encoding.speed.numel() <= spare_rows * 256
+    assert encoding.cues.numel() + 1 <= spare_rows * 256
     assert encoding.tokens.any(-1).all()
 
 

@@ -6,7 +6,7 @@ import torch
 
 from diffusion_planner.cli.main import main
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.training import learner
+from diffusion_planner.training import gradient as gradients
 from diffusion_planner.training.launch import launch_ranks
 from diffusion_planner.training.options import TrainOptions
 from tests.training.runs import flags, latest, same_weights, settings, table, write_list
@@ -47,7 +47,7 @@ def test_two_ranks_under_torchrun_give_one_ranks_gradient(lists, alone, tmp_path
 
 
 def test_cutting_a_batch_into_chunks_keeps_its_gradient(lists, alone, tmp_path, monkeypatch):
-    monkeypatch.setattr(learner, "CPU_CHUNK", 3)
+    monkeypatch.setattr(gradients, "CPU_CHUNK", 3)
     assert main(["train", *flags(lists, save_dir=tmp_path, **ONE_STEP)]) == 0
     assert_same_gradient(tmp_path, alone)
 

@@ -1,0 +1,47 @@
+"""One plan at a time on a GPU, with the least delay."""
+
+import copy
+
+import torch
+from torch import nn
+
+from diffusion_planner.core.graphs import Captured
+from diffusion_planner.model.capacity import Capacity
+from diffusion_planner.model.layers import trunk_precision
+from diffusion_planner.model.network import Network
+from diffusion_planner.scene.layout import SLOTS
+from diffusion_planner.scene.plan import Plan
+from diffusion_planner.scene.scene import Scene
+
+_CAPACITY = Capacity(slots=SLOTS, rows=SLOTS, blanks=1)
+
+
+class RealtimePlanner:
+    """A `Planner` for batches of one, whose whole solve is one compiled CUDA graph.
+
+    The first call compiles, which takes about a minute.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network = copy.deepcopy(network).requires_grad_(False)
+        encoder, denoiser = network.encoder, network.denoiser
+        if trunk_precision(next(network.parameters()).device)._enabled:
+            for part in (encoder.embed, encoder.blocks, denoiser.blocks):
+                for layer in part.modules():  # once, rather than at every solver step
+                    layer.to(torch.bfloat16 if isinstance(layer, nn.Linear) else None)
+        for module in (encoder, denoiser, denoiser.normalizer):
+            module.compile(dynamic=False)
+        denoiser.context = torch.compile(denoiser.context, dynamic=False)  # type: ignore[method-assign]
+        self._fill = torch.compile(_CAPACITY.fill, dynamic=False)
+        self._graph: Captured[Plan] | None = None
+
+    def __call__(self, scene: Scene) -> Plan:
+        padded = scene.with_slots(SLOTS)
+        self._graph = self._graph or Captured(self._plan, padded)
+        plan = self._graph(padded)[:1]
+        plan = plan.replace(neighbors=plan.neighbors[:, : scene.neighbors.valid.shape[1]])
+        return plan.map(torch.clone)
+
+    def _plan(self, scene: Scene) -> Plan:
+        with torch.no_grad(), trunk_precision(scene.goal.device):
+            return self._network.plan(self._fill(scene), _CAPACITY.census)

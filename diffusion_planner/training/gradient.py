@@ -1,0 +1,94 @@
+"""From a batch to the gradient of its loss: augmentation, the forward pass and the backward."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from diffusion_planner.augment.apply import Augmented, augment
+from diffusion_planner.core.draws import Draws
+from diffusion_planner.core.graphs import Captured
+from diffusion_planner.model.capacity import Capacity
+from diffusion_planner.model.network import Network
+from diffusion_planner.model.packing import Census
+from diffusion_planner.scene.scene import Scene
+from diffusion_planner.training.losses import Objective
+from diffusion_planner.training.options import TrainOptions
+
+CPU_CHUNK = 64  # scenes at once; a whole default batch of base would take over 10 GB
+_ALIGNMENT = 32  # values; fused optimisers are slower on tensors that start elsewhere
+
+Terms = dict[str, Tensor]  # each term of the loss, summed over scenes
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What a batch gave. It holds until the next."""
+
+    terms: Terms
+    augmented: Augmented | None
+
+
+class Gradient:
+    """Leaves the gradient of a batch's summed loss in `flat`, of which each `grad` is a view.
+
+    Given a capacity, a GPU replays one CUDA graph. The rare batch that the capacity does not hold
+    runs kernel by kernel. Which batch that is depends on the data alone, so resuming stays exact.
+    """
+
+    def __init__(
+        self, network: Network, options: TrainOptions, capacity: Capacity | None, compiled: bool
+    ) -> None:
+        self.weights, self._capacity = list(network.parameters()), capacity
+        sizes = [weight.numel() for weight in self.weights]
+        starts = [0, *accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
+        self.flat = self.weights[0].new_zeros(starts.pop())
+        for weight, start in zip(self.weights, starts, strict=True):
+            weight.grad = self.flat[start : start + weight.numel()].view_as(weight)
+        self._augmentation = options.augmentation
+        self._objective = Objective(network, options.loss)
+        self._filled_objective: Callable[[Scene, Draws], Terms] = self._fill_and_score
+        if compiled:
+            self._filled_objective = torch.compile(self._fill_and_score, dynamic=False)
+        self._graph: Captured[Pass] | None = None
+
+    def __call__(self, scene: Scene, census: Census, draws: Draws) -> Pass:
+        if self._capacity and self._capacity.holds(census):
+            self._graph = self._graph or Captured(self._filled, scene, draws)
+            return self._graph(scene, draws)
+        scene, augmented = self._begin(scene, draws)
+        if scene.goal.is_cuda:
+            return Pass(self._add(self._objective(scene, census, draws)), augmented)
+        parts = []
+        for start in range(0, len(scene.goal), CPU_CHUNK):
+            part = slice(start, start + CPU_CHUNK)
+            chunk, places = scene[part], draws.places[part]
+            terms = self._objective(chunk, Census.of(chunk), draws.replace(places=places))
+            parts.append(self._add(terms))
+        totals = {name: torch.stack([each[name] for each in parts]).sum() for name in parts[0]}
+        return Pass(totals, augmented)
+
+    def _filled(self, scene: Scene, draws: Draws) -> Pass:
+        scene, augmented = self._begin(scene, draws)
+        return Pass(self._add(self._filled_objective(scene, draws)), augmented)
+
+    def _fill_and_score(self, scene: Scene, draws: Draws) -> Terms:
+        capacity = cast(Capacity, self._capacity)
+        draws = draws.replace(places=capacity.pad(draws.places))
+        return self._objective(capacity.fill(scene), capacity.census, draws)
+
+    def _begin(self, scene: Scene, draws: Draws) -> tuple[Scene, Augmented | None]:
+        self.flat.zero_()
+        if not self._augmentation.use_data_augment:
+            return scene, None
+        augmented = augment(scene, draws, self._augmentation)
+        return augmented.scene, augmented
+
+    def _add(self, terms: Terms) -> Terms:
+        loss = torch.stack(list(terms.values())).sum()
+        found = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        torch._foreach_add_([cast(Tensor, weight.grad) for weight in self.weights], found)
+        return {name: term.detach() for name, term in terms.items()}

@@ -1,0 +1,83 @@
+"""However a step is run, its gradient is that of the plain one."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from diffusion_planner.core.draws import Draws
+from diffusion_planner.model.capacity import Capacity
+from diffusion_planner.model.packing import Census
+from diffusion_planner.scene import store as stores
+from diffusion_planner.scene.lists import read_path_list
+from diffusion_planner.scene.options import StoreOptions
+from diffusion_planner.scene.pack import pack
+from diffusion_planner.training.gradient import Gradient
+from diffusion_planner.training.losses import Objective
+from diffusion_planner.training.options import LossOptions, TrainOptions
+from tests.model.samples import tiny_network
+from tests.scene.samples import assert_same
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+BATCHES = [np.array([0, 3, 4, 7, 9]), np.array([1, 2, 5, 5, 6])]
+
+
+@pytest.fixture
+def store(lists):
+    return pack(lists / "train.json", read_path_list(lists / "train.json"), StoreOptions())
+
+
+def test_blank_scenes_change_neither_the_loss_nor_its_gradient(store):
+    capacity = Capacity.of(store.counts, 5)
+    objective = Objective(tiny_network(), LossOptions(coeff_neighbor_collision_loss=1))
+
+    def outcome(scene, census, places):
+        loss = sum(objective(scene, census, Draws.of(0, 0, places)).values())
+        found = torch.autograd.grad(loss, list(objective.parameters()))
+        return torch.cat([loss[None], *(each.flatten() for each in found)])
+
+    for scene in store.batches(BATCHES, torch.device("cpu"), capacity.slots):
+        filled, places = capacity.fill(scene), torch.arange(5)
+        assert Census.of(scene).rows != Census.of(filled).rows == capacity.rows
+        plain = outcome(scene, Census.of(scene), places)
+        difference = outcome(filled, capacity.census, capacity.pad(places)) - plain
+        assert difference.norm() < 1e-4 * plain.norm()
+
+
+def test_a_capacity_holds_nearly_every_batch_and_wastes_little():
+    rng = np.random.default_rng(0)
+    counts = {"neighbors": rng.geometric(1 / 24, 50_000), "lanes": rng.integers(20, 141, 50_000)}
+    capacity = Capacity.of(counts, 512)
+    batches = (rng.integers(50_000, size=512) for _ in range(2000))
+    censuses = [Census.of_counts({k: v[batch] for k, v in counts.items()}) for batch in batches]
+    assert np.mean([capacity.holds(census) for census in censuses]) > 0.995
+    assert sum(capacity.rows.values()) < 1.1 * 512 * (24 + 80)
+    for count in (0, 140):
+        assert not capacity.holds(Census({"lanes": 512 * count}, 141, 0))
+
+
+@needs_gpu
+@pytest.mark.parametrize("augment_type", ["quintic", "bridge", "frenet"])
+def test_a_cuda_graph_gives_the_cpus_gradient(store, augment_type):
+    paths = {"train_set_list": Path(), "valid_set_list": Path()}
+    options = TrainOptions.from_flat({"exp_name": "test", "augment_type": augment_type, **paths})
+    capacity, cuda = Capacity.of(store.counts, 5), torch.device("cuda")
+    plain = Gradient(tiny_network(), options, None, False)
+    replayed = Gradient(tiny_network().to(cuda), options, capacity, False)
+    for step, scene in enumerate(store.batches(BATCHES, torch.device("cpu"), capacity.slots)):
+        census, draws = Census.of(scene), Draws.of(0, step, torch.arange(5))
+        assert capacity.holds(census)
+        plain(scene, census, draws)
+        replayed(scene.to(cuda), census, draws.to(cuda))
+        assert (replayed.flat.cpu() - plain.flat).norm() < 0.05 * plain.flat.norm()
+
+
+@needs_gpu
+@pytest.mark.parametrize("share", [0.0, 0.4])
+def test_a_gpu_gets_the_same_batches_whether_or_not_the_store_fits(store, share, monkeypatch):
+    monkeypatch.setattr(stores, "RESIDENT_SHARE", share)
+    cuda = torch.device("cuda")
+    assert store.keep_on(cuda) == bool(share)
+    for indices, scene in zip(BATCHES * 9, store.batches(BATCHES * 9, cuda), strict=True):
+        assert_same(scene.map(torch.Tensor.cpu), store.batch(indices), atol=0)
