@@ -131,7 +131,7 @@ def _plan(planner: Driver, stage: Stage, run: _Run, step: int) -> tuple[_Run, Te
     """The run with new plans, and (B,) which are finite. The others are replaced by standing."""
     state = run.state
     if isinstance(planner, Replay):
-        poses = planner.poses(stage.world, state.shown.frame, state.move.last)
+        poses = planner.poses(stage.world, state.shown.frame, state.move.last, state.move.pose)
         return run.replace(path=with_start(poses)), torch.ones_like(run.alive)
     plan = planner(stage.scene(state))
     sound = plan.ego.abs().amax((1, 2)) < _FARTHEST

@@ -4,7 +4,13 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.evaluation.planners import constant_velocity, load_planner
-from diffusion_planner.geometry.poses import make_pose, rotate, wrap_angle
+from diffusion_planner.geometry.poses import (
+    direction,
+    make_pose,
+    points_in_frame,
+    rotate,
+    wrap_angle,
+)
 from diffusion_planner.scene.layout import FUTURE
 from diffusion_planner.scene.plan import Plan, Planner
 from diffusion_planner.scene.scene import Scene
@@ -12,28 +18,37 @@ from diffusion_planner.simulation.rule_based import rule_based
 from diffusion_planner.simulation.trail import flat
 from diffusion_planner.world.world import World
 
+_CATCH_UP = 30  # steps in which `Replay` makes up for being early or late
+
 
 class Replay:
     """The recorded driver. It is no `Planner`, since it knows the future."""
 
-    def poses(self, world: World, frame: Tensor, last: Tensor) -> Tensor:
-        """The (B, 80, 3) map poses after (B,) frames of drives that end at frames `last`.
+    def poses(self, world: World, frame: Tensor, last: Tensor, ego: Tensor) -> Tensor:
+        """The (B, 80, 3) map poses after (B,) frames, for egos at (B, 3) poses.
 
-        Past the end it keeps the last step's speed and yaw rate, so that no tracker brakes for it.
+        The LQR follows speeds, not places, and would drift over stop lines. So the poses slide
+        along their headings to begin abreast of the ego, and rejoin the recording soon after.
         """
-        steps = torch.arange(1, FUTURE + 1, device=frame.device)
-        left = (last - frame)[:, None]
-        poses = flat(world.ego_poses(frame, steps.minimum(left)))
-        before, end = flat(world.ego_poses(last, steps[:2] - 2)).unbind(1)
-        beyond, turn = (steps - left).relu(), wrap_angle(end - before)[:, 2:]
-        strides = rotate((end - before)[:, None, :2], beyond * turn) * (beyond > 0)[..., None]
-        return make_pose(
-            poses[..., :2] + strides.cumsum(1), wrap_angle(poses[..., 2] + beyond * turn)
-        )
+        poses = _recorded(world, frame, last)
+        early = points_in_frame(ego[:, :2], poses[:, 0])[:, :1]
+        fade = (1 - torch.arange(1, FUTURE + 1, device=ego.device) / _CATCH_UP).relu()
+        points, heading = poses[:, 1:, :2], poses[:, 1:, 2]
+        return make_pose(points + (early * fade)[..., None] * direction(heading), heading)
 
     def report(self, world: World, frame: Tensor, last: Tensor) -> Tensor:
         """The (B,) indicators one step after `frame`."""
         return world.turn_indicator[(frame + 1).minimum(last)]
+
+
+def _recorded(world: World, frame: Tensor, last: Tensor) -> Tensor:
+    """(B, 81, 3) poses from (B,) frames on. Past the `last`, speed and yaw rate hold."""
+    steps, left = torch.arange(FUTURE + 1, device=frame.device), (last - frame)[:, None]
+    poses = flat(world.ego_poses(frame, steps.minimum(left)))
+    before, end = flat(world.ego_poses(last, steps[:2] - 1)).unbind(1)
+    beyond, turn = (steps - left).relu(), wrap_angle(end - before)[:, 2:]
+    strides = rotate((end - before)[:, None, :2], beyond * turn) * (beyond > 0)[..., None]
+    return make_pose(poses[..., :2] + strides.cumsum(1), wrap_angle(poses[..., 2] + beyond * turn))
 
 
 Driver = Planner | Replay
