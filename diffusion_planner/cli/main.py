@@ -38,6 +38,8 @@ COMMANDS = {
     "train": Command("training.options:TrainOptions", "training.launch:launch", refused.TRAIN),
     "evaluate": Command("evaluation.options:EvaluateOptions", "evaluation.evaluate:evaluate"),
     "simulate": Command("simulation.options:SimulateOptions", "simulation.simulate:simulate"),
+    "mine": Command("simulation.mining_options:MineOptions", "simulation.mine:mine"),
+    "render": Command("simulation.mining_options:RenderOptions", "simulation.render:render"),
     "show": Command("evaluation.options:ShowOptions", "evaluation.show:show"),
 }
 

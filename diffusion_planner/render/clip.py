@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Self
 
 import numpy as np
+import torch
 from matplotlib.font_manager import FontProperties, findfont
 from matplotlib.path import Path
 from PIL import Image, ImageDraw, ImageFont
@@ -21,7 +23,7 @@ from diffusion_planner.render.figures import INK, MUTED, RULE
 from diffusion_planner.render.road import LIGHTS
 from diffusion_planner.render.scene import AGENTS, EGO, GOAL, PLAN, RECORDED
 from diffusion_planner.render.video import Pixels
-from diffusion_planner.scene.layout import PAST, Indicator
+from diffusion_planner.scene.layout import DT, PAST, Indicator
 from diffusion_planner.world.drive import Drive
 from diffusion_planner.world.road_map import RoadMap
 
@@ -41,8 +43,7 @@ class Clip:
     """T frames of one ego, in the map frame and on the CPU."""
 
     title: str
-    seconds: Tensor  # (T,) on the clock
-    tick: Tensor  # (T,) of the drive, for its lights
+    tick: Tensor  # (T,) of the drive, for its lights and the clock
     pose: Tensor  # (T, 3) of the rear axle
     speed: Tensor  # (T,)
     indicator: Tensor  # (T,) `Indicator`
@@ -51,6 +52,14 @@ class Clip:
     others: Boxes  # (T, N)
     kind: Tensor  # (T, N) `AgentKind`, or -1 in an empty slot
     captions: Sequence[str]  # (T) what went wrong, if anything
+
+    def during(self, frames: slice) -> Self:
+        """A copy of some of the frames, which keeps none of the others in memory."""
+        parts = {name: value[frames] for name, value in vars(self).items() if name != "title"}
+        parts = {
+            name: part.clone() if isinstance(part, Tensor) else part for name, part in parts.items()
+        }
+        return replace(self, **parts | {"others": parts["others"].map(torch.clone)})
 
 
 def frames(road_map: RoadMap, drive: Drive, clips: Sequence[Clip]) -> Iterator[Pixels]:
@@ -129,7 +138,7 @@ class _View:
         clip = self.clip
         state = f"{clip.speed[frame].abs():.1f} m/s"
         top = _title_bar(clip.title).copy()
-        for text, right in ((f"{clip.seconds[frame]:.1f} s", WIDTH - 90), (state, WIDTH - 12)):
+        for text, right in ((f"{clip.tick[frame] * DT:.1f} s", WIDTH - 90), (state, WIDTH - 12)):
             ImageDraw.Draw(top).text((right, _BAR // 2), text, INK, _font(), "rm")
         signal = _SIGNALS.get(Indicator(int(clip.indicator[frame])), "")
         return np.asarray(top), _caption_bar(clip.captions[frame], signal, clip.plan.numel() > 0)

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from diffusion_planner.geometry.boxes import Boxes
 from diffusion_planner.geometry.poses import forward_axis, heading_of, make_pose
 from diffusion_planner.render.clip import Clip, frames
 from diffusion_planner.render.video import write_video
-from diffusion_planner.scene.layout import DT, FUTURE
+from diffusion_planner.scene.layout import FUTURE
+from diffusion_planner.simulation.captions import captions
 from diffusion_planner.simulation.rollouts import PLAN_STRIDE, Recording, Rollouts
 from diffusion_planner.world.drive import Drive
 
@@ -23,7 +25,9 @@ def film(path: Path, recording: Recording, rollout: Rollouts | Mapping[str, Roll
 
 def film_clips(path: Path, recording: Recording, clips: Sequence[Clip]) -> None:
     """Write clips of one recording side by side."""
-    write_video(path, frames(recording.road_map, recording.drive, clips))
+    pictures = frames(recording.road_map, recording.drive, clips)
+    count = max(len(clip.tick) for clip in clips)
+    write_video(path, tqdm(pictures, "Filming", count, leave=False, disable=None, delay=3))
 
 
 def clip_of(recording: Recording, rollout: Rollouts, title: str) -> Clip:
@@ -33,7 +37,6 @@ def clip_of(recording: Recording, rollout: Rollouts, title: str) -> Clip:
     tick, traffic = rollout.tick[states], rollout.traffic[states]
     return Clip(
         title=title,
-        seconds=(rollout.starts.tick + torch.arange(len(tick))) * DT,
         tick=tick,
         pose=rollout.pose[states],
         speed=rollout.speed[states],
@@ -42,7 +45,7 @@ def clip_of(recording: Recording, rollout: Rollouts, title: str) -> Clip:
         recorded=_recorded_way(recording.drive, tick),
         others=Boxes(traffic.pose, traffic.size),
         kind=traffic.kind.long().masked_fill(traffic.track < 0, -1),
-        captions=[""] * len(tick),
+        captions=captions(recording, rollout)[states],
     )
 
 
@@ -52,7 +55,6 @@ def recorded_clip(drive: Drive, tick: Tensor, title: str, plan: Tensor | None = 
     others = drive.tracks.rows[rows]
     return Clip(
         title=title,
-        seconds=tick * DT,
         tick=tick,
         pose=way[:, 0],
         speed=drive.motion.velocity[tick, 0],

@@ -13,6 +13,7 @@ from typing import TypeVar
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.files import read_json
 from diffusion_planner.ingest import folders
+from diffusion_planner.scene.layout import FUTURE
 from diffusion_planner.scene.lists import find_scenes, read_path_list
 from diffusion_planner.scene.npz import is_rejected
 from diffusion_planner.scene.split import recordings_of
@@ -79,6 +80,20 @@ def sources_of(scenes: Sequence[Path], limit: int | None = None) -> list[Source]
     for start, stop in itertools.pairwise(len(paths) * n // shares for n in range(shares + 1)):
         found += next(filter(None, map(sources, paths[start:stop])), [])
     return _named_apart(_grouped(evenly(found, limit)))
+
+
+def without_near_copies(sources: Sequence[Source]) -> list[Source]:
+    """Of the lone scenes of one converted sequence, only those whose futures do not overlap."""
+    free_from: dict[tuple[Path, str], int] = {}
+    copies = set()
+    for path in sorted(each.path for each in sources):
+        if parts := _SCENE_NAME.fullmatch(path.name):
+            sequence, tick = (path.parent, parts[1]), int(parts[2])
+            if tick < free_from.get(sequence, 0):
+                copies.add(path)
+            else:
+                free_from[sequence] = tick + FUTURE
+    return [each for each in sources if each.path not in copies]
 
 
 def evenly(items: Sequence[_Item], count: int | None) -> list[_Item]:

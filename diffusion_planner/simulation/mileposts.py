@@ -1,0 +1,58 @@
+"""The way that a recording went, and where along it a rollout of any length is."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffusion_planner.geometry.poses import direction, points_in_frame
+from diffusion_planner.simulation.batches import recorded_poses
+from diffusion_planner.simulation.rollouts import Rollouts
+from diffusion_planner.simulation.trail import mileage
+from diffusion_planner.world.drive import Drive
+
+STALL_STEPS = 50
+STALL_SPEED = 0.5  # m/s, below which the ego stands
+STALL_LEAD = 10.0  # metres that the recording drives meanwhile
+
+_SLACK, _DRIFT = 20.0, 0.02  # metres, and a share, by which two odometers may differ at one place
+_CANDIDATES = 81
+
+
+class Mileposts:
+    """A drive's (T, 3) `poses`, and the (T,) `metres` driven up to each. It is on the CPU."""
+
+    def __init__(self, drive: Drive) -> None:
+        self.poses = recorded_poses(drive)
+        self.metres = _odometer(self.poses)
+
+    def tick_at(self, metres: Tensor) -> Tensor:
+        """The first ticks that are so far along, or the last tick."""
+        return torch.searchsorted(self.metres, metres).clamp(max=len(self.metres) - 1)
+
+    def locate(self, rollout: Rollouts) -> tuple[Tensor, Tensor]:
+        """For each state of one rollout: how far along it is, and how far from the recorded way.
+
+        Only places near its own mileage are tried, so another pass is never taken for this one.
+        """
+        driven, start = _odometer(rollout.pose)[:, None], rollout.starts.tick
+        around = torch.linspace(-1, 1, _CANDIDATES) * (_SLACK + _DRIFT * driven)
+        ticks = self.tick_at(self.metres[start] + driven + around).clamp(min=start)
+        offsets = points_in_frame(rollout.pose[:, None, :2], self.poses[ticks])
+        distance, nearest = offsets.norm(dim=-1).min(-1)
+        states = torch.arange(len(ticks))
+        tick, (ahead, aside) = ticks[states, nearest], offsets[states, nearest].unbind(-1)
+        past_end = (self.metres[-1] - self.metres[tick] < 1) & (ahead > 0)
+        return self.metres[tick], torch.where(past_end, aside.abs(), distance)
+
+    def stalled(self, rollout: Rollouts, at_red: Tensor) -> Tensor:
+        """(T,) where the ego has stood for 5 s, at no red light, while the recording drove on."""
+        stands = (rollout.speed.abs() < STALL_SPEED) & ~at_red & rollout.valid
+        stood = pad(stands, (STALL_STEPS, 0)).unfold(0, STALL_STEPS + 1, 1).all(-1)
+        shown = self.poses[rollout.tick, :2]
+        earlier = shown[(torch.arange(len(shown)) - STALL_STEPS).relu()]
+        ahead = self.metres[rollout.tick] - self.locate(rollout)[0]
+        return stood & ((shown - earlier).norm(dim=-1) > STALL_LEAD) & (ahead > STALL_LEAD)
+
+
+def _odometer(poses: Tensor) -> Tensor:
+    return mileage(poses, direction(poses[:, 2]), torch.zeros(len(poses), dtype=torch.bool))

@@ -1,0 +1,157 @@
+"""What `mine` leaves in its folder, in place of an earlier run's files and of nothing else."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from diffusion_planner.core.errors import InputError
+from diffusion_planner.core.files import check_version, earlier_report, write_json, write_text
+from diffusion_planner.render.clip import Clip
+from diffusion_planner.render.report import Section, Table, Text, Videos, write_report
+from diffusion_planner.scene.lists import write_path_list
+from diffusion_planner.simulation.film import film_clips
+from diffusion_planner.simulation.findings import FORMAT_VERSION, Finding, scene_name
+from diffusion_planner.simulation.hits import Kind
+from diffusion_planner.simulation.mining_options import MineOptions
+from diffusion_planner.simulation.rollouts import Recording
+
+HITS, PATH_LIST, VIDEO = "hits.jsonl", "path_list.json", "video.webm"
+_VERSION_KEY = "mining_format_version"
+_PATTERNS = (HITS, PATH_LIST, *(f"hits/[0-9]*_*/{n}" for n in ("[0-9]*.npz", "[0-9]*.json", VIDEO)))
+_ROWS = 200  # of the page's table
+_VIDEOS_IN_PAGE = 20
+
+
+@dataclass
+class Haul:
+    """What has been driven and found so far."""
+
+    routes: int = 0
+    metres: float = 0.0
+    seconds: float = 0.0
+    findings: list[Finding] = field(default_factory=list)
+    footage: dict[Finding, tuple[Recording, Clip]] = field(default_factory=dict)  # of the worst
+
+
+def earlier_files(out: Path) -> list[Path]:
+    """The files of an earlier run. Anything else that this run might overwrite is refused."""
+    report = earlier_report(out, _VERSION_KEY, "mine")
+    check_version(out / "report.json", report.get(_VERSION_KEY, 0), FORMAT_VERSION)
+    if (out / "hits").is_file():
+        raise InputError(f"{out / 'hits'}: `mine` did not write this; choose another --out")
+    listed = set(report.get("files", ()))
+    found = [path for pattern in _PATTERNS for path in sorted(out.glob(pattern))]
+    for path in found:
+        if path.relative_to(out).as_posix() not in listed:
+            raise InputError(f"{path}: `mine` did not write this; choose another --out")
+    return found
+
+
+def publish(haul: Haul, earlier: list[Path], options: MineOptions) -> str:
+    """Film the worst hits, move all into folders named by rank, and write the reports."""
+    for finding, (recording, clip) in tqdm(
+        haul.footage.items(), "Videos", None, False, disable=None
+    ):
+        film_clips(finding.folder / VIDEO, recording, [clip])
+    out, ranked = options.out, sorted(haul.findings, key=Finding.severity)
+    lines = [_line(rank, each, each in haul.footage) for rank, each in enumerate(ranked, 1)]
+    moves = {
+        f"{line['folder']}/{path.name}": path
+        for line, finding in zip(lines, ranked, strict=True)
+        for path in sorted(finding.folder.iterdir())
+    }
+    _remove(earlier, out)
+    write_json(out / "report.json", _record(haul, options) | {"files": [HITS, PATH_LIST, *moves]})
+    for name, path in moves.items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        path.rename(out / name)
+    scenes = [out / name for name in moves if name.endswith(".npz")]
+    write_path_list(out / PATH_LIST, scenes)
+    write_text(out / HITS, "".join(f"{json.dumps(line, allow_nan=False)}\n" for line in lines))
+    headline = _headline(haul, options)
+    write_report(out / "report.html", "Mined failures", _sections(headline, lines, out))
+    return (
+        f"{headline}\nHits: {out / HITS}\nScenes: {len(scenes):,} in {out / PATH_LIST}\n"
+        f"Report: {out / 'report.html'}"
+    )
+
+
+def _line(rank: int, finding: Finding, filmed: bool) -> dict[str, Any]:
+    folder = f"hits/{rank:04d}_{finding.facts['kind']}"
+    files = {
+        "folder": folder,
+        "scene": f"{folder}/{scene_name(finding.hit.state)}",
+        "video": f"{folder}/{VIDEO}" if filmed else None,
+    }
+    return {"version": FORMAT_VERSION, "rank": rank, **finding.facts, **files}
+
+
+def _remove(files: list[Path], out: Path) -> None:
+    for path in files:
+        path.unlink(missing_ok=True)
+    for folder in {path.parent for path in files} - {out}:
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _counts(haul: Haul) -> dict[str, int]:
+    counts = Counter(each.hit.kind for each in haul.findings)
+    return {kind.name.lower(): counts[kind] for kind in Kind}
+
+
+def _record(haul: Haul, options: MineOptions) -> dict[str, Any]:
+    return {
+        _VERSION_KEY: FORMAT_VERSION,
+        "hits": len(haul.findings),
+        "kinds": _counts(haul),
+        "routes": haul.routes,
+        "metres": round(haul.metres, 1),
+        "seconds": round(haul.seconds, 1),
+        "options": options.flat(),
+    }
+
+
+def _headline(haul: Haul, options: MineOptions) -> str:
+    kinds = ", ".join(f"{_words(kind)}: {n:,}" for kind, n in _counts(haul).items() if n)
+    return (
+        f"{options.planner} drove {haul.metres / 1000:,.2f} km on {_many(haul.routes, 'route')}, "
+        f"with {_many(len(haul.findings), 'hit')}{kinds and f' ({kinds})'}"
+    )
+
+
+def _sections(headline: str, lines: list[dict[str, Any]], out: Path) -> list[Section]:
+    sections: list[Section] = [Text(f"{headline}.")]
+    videos = [
+        (f"{each['rank']}. {_words(each['kind'])} at {each['time']} s", out / each["video"])
+        for each in lines[:_VIDEOS_IN_PAGE]
+        if each["video"]
+    ]
+    rows = [
+        [
+            each["rank"],
+            _words(each["kind"]),
+            each["drive"],
+            f"{each['time']:.1f} s",
+            f"{each['speed']:.1f} m/s",
+            None if each["gap"] is None else f"{each['gap']:.2f} m",
+        ]
+        for each in lines[:_ROWS]
+    ]
+    if videos:
+        sections.append(Videos("The worst hits", videos))
+    if rows:
+        title = "All hits" if len(rows) == len(lines) else f"The first {_ROWS} hits"
+        sections.append(Table(title, ["Rank", "Kind", "Drive", "Time", "Speed", "Gap"], rows))
+    return sections
+
+
+def _words(kind: str) -> str:
+    return kind.replace("_", " ")
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
