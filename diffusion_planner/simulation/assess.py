@@ -54,6 +54,7 @@ class Outcomes(Record):
     failed: Tensor  # (B,) bool: a plan was not finite
     must_pull_away: Tensor  # (B,) bool: it starts at rest, and its recording moves off
     meets_red: Tensor  # (B,) bool
+    starts_off_road: Tensor  # (B,) bool: no planner can score here
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ def _outcomes(recordings: Sequence[Recording], rollouts: Rollouts) -> Outcomes:
         failed=rollouts.failed,
         must_pull_away=at_rest & (facts.progress.recorded > MOVES_OFF),
         meets_red=facts.events.red.facing.any(-1),
+        starts_off_road=facts.events.off_road[:, 0],
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from diffusion_planner.render.report import Section, Table, Text, Videos
 from diffusion_planner.scene.layout import DT
-from diffusion_planner.simulation.assess import Assessment, Course
+from diffusion_planner.simulation.assess import Assessment
 from diffusion_planner.simulation.intervals import LEAST_GROUPS, Estimate
 from diffusion_planner.simulation.options import SimulateOptions
 from diffusion_planner.simulation.report import Result
@@ -29,7 +29,7 @@ _NOTICEABLE = 0.995
 
 def headlines(options: SimulateOptions, results: Sequence[Result]) -> Iterator[str]:
     """A line for each planner, after what was driven."""
-    yield from _summary(options, results[0].main.course)
+    yield from _summary(options, results[0].main)
     for result in results:
         figures = result.main.figures
         parts = [f"{name} {figures[name]}" for name in _HEADLINE if name in figures]
@@ -48,7 +48,7 @@ def sections(options: SimulateOptions, results: Sequence[Result]) -> list[Sectio
     terms = {name: label for name, (label, _) in _TERMS.items()}
     terms["nuplan_score"] = "Score without the red-light gate"
     found: list[Section] = [
-        Text("\n".join([setting, *_summary(options, first.main.course)])),
+        Text("\n".join([setting, *_summary(options, first.main)])),
         _overview(results),
         Table("Terms of the score", ["", *own], _rows(terms, own)),
     ]
@@ -64,12 +64,16 @@ def sections(options: SimulateOptions, results: Sequence[Result]) -> list[Sectio
     return found
 
 
-def _summary(options: SimulateOptions, course: Course) -> Iterator[str]:
+def _summary(options: SimulateOptions, main: Assessment) -> Iterator[str]:
+    assert main.outcomes
+    course = main.course
     scored, displaced = len(course.scored.tick), len(course.recovery.tick)
     yield (
         f"Rollouts: {scored} scored, {displaced} for recovery; {course.dropped} more displaced "
         "starts overlapped someone or left the road."
     )
+    if doomed := int(main.outcomes.starts_off_road.sum()):
+        yield f"{doomed} scored starts are recorded off the map's road: every planner gets 0 there."
     if options.recovery_rollouts and not displaced + course.dropped:
         yield f"Recovery is untested: no start moves at {RECOVERY_SPEED:g} m/s or more."
     groups = len(set(course.groups(course.scored)))

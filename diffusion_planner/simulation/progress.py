@@ -79,7 +79,11 @@ def _route_direction(road: Road, path: Tensor) -> Tensor:
 
 
 def _follow(poses: Tensor, path: Tensor, forward: Tensor) -> tuple[Tensor, Tensor]:
-    """The (B,) progress and (B, T) errors of (B, T, 3) poses along (B, K) paths."""
+    """The (B,) progress and (B, T) errors of (B, T, 3) poses along (B, K) paths.
+
+    Going back always counts. Going on does not once the ego has faced back, or a car that drives
+    in circles would be paid for where it happens to end.
+    """
     points, origin = poses[..., :2], path[:, :1, :2]
     count = -(-_PAIRS_AT_ONCE // (poses.shape[1] * path.shape[1]))
     parts = zip((points - origin).split(count), (path[..., :2] - origin).split(count), strict=True)
@@ -87,5 +91,8 @@ def _follow(poses: Tensor, path: Tensor, forward: Tensor) -> tuple[Tensor, Tenso
     nearest = torch.cat([torch.cdist(a, b, compute_mode=exact).min(-1).indices for a, b in parts])
     rows = torch.arange(len(path), device=path.device)[:, None]
     error = points_in_frame(points, path[rows, nearest])[..., 1].abs()
-    gained = (points.diff(dim=1) * forward[rows, nearest[:, 1:]]).sum(-1)
-    return masked(gained, error[:, 1:] <= CORRIDOR).sum(-1), error
+    onward = forward[rows, nearest[:, 1:]]
+    gained = (points.diff(dim=1) * onward).sum(-1)
+    turned_back = ((direction(poses[:, 1:, 2]) * onward).sum(-1) < 0).cumsum(-1) > 0
+    on_route = (error[:, 1:] <= CORRIDOR) & ~turned_back
+    return masked(gained, on_route | (gained < 0)).sum(-1), error

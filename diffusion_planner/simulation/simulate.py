@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import Final
 
 import torch
 from tqdm import tqdm
@@ -24,6 +25,9 @@ from diffusion_planner.simulation.recordings import load_recordings
 from diffusion_planner.simulation.report import Result
 from diffusion_planner.simulation.settings import Driving
 from diffusion_planner.simulation.starts import LEAST_STEPS
+
+_TRACKERS: Final = ("bicycle", "perfect")
+_REPLAN_INTERVALS = (1, 3)
 
 
 def simulate(options: SimulateOptions) -> str:
@@ -104,7 +108,7 @@ def _course(options: SimulateOptions) -> Course:
 
 def _table(options: SimulateOptions) -> list[Driving]:
     """The ways of driving under which recovery is tested, the chosen one first."""
-    ways = product(("bicycle", "perfect"), (1, 3)) if options.recovery_table else ()
+    ways = product(_TRACKERS, _REPLAN_INTERVALS) if options.recovery_table else ()
     others = [replace(options.driving, tracker=t, replan_interval=n) for t, n in ways]
     return list(dict.fromkeys([options.driving, *others]))
 

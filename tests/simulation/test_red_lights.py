@@ -3,6 +3,7 @@ import torch
 
 from diffusion_planner.scene.layout import Light
 from diffusion_planner.simulation.events import find_events
+from diffusion_planner.simulation.recovery import judge
 from diffusion_planner.simulation.score import score
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.road_map import Turn
@@ -88,3 +89,11 @@ def test_starting_past_the_line_or_meeting_it_from_behind_is_no_crossing():
 def test_stopping_short_of_the_line(stop, facing):
     red = find_events([junction({0: RED})], rollout(poses((10 * T).clamp(max=stop)))).red
     assert (red.facing.any(), red.crossing.any()) == (facing, False)
+
+
+def test_no_tensor_is_made_on_the_default_device():
+    drives, rollouts = [junction({0: RED})], rollout(poses(10 * T), poses(60.0))
+    expected = score(drives, rollouts), judge(drives, rollouts)
+    with torch.device("meta"):
+        found = score(drives, rollouts), judge(drives, rollouts)
+    assert found == expected

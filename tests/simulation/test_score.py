@@ -53,6 +53,14 @@ def test_progress_counts_along_the_lane_and_only_near_the_route():
     assert terms(poses(10 * T, 12.0)).progress == pytest.approx(2 / 80)
 
 
+@pytest.mark.parametrize("turns", [0.5, 1.25, 2.25])
+def test_circles_make_no_progress_even_where_they_fit_on_the_road(turns):
+    angle = 2 * math.pi * turns * T / 8
+    circle = poses(3 * angle.sin(), -3 * angle.cos(), angle)
+    found = terms(circle, on=recording(path=lambda t: poses(1.3 * t)))
+    assert (found.drivable, found.moving) == (1, 0)
+
+
 def test_progress_keeps_to_the_present_pass():
     def there_and_back(t):
         back = t > 30
