@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.core.records import Record
-from diffusion_planner.geometry.poses import direction, heading_of, make_pose
 from diffusion_planner.scene.layout import FUTURE
 from diffusion_planner.scene.scene import Scene
 from diffusion_planner.simulation.indicators import Signal
@@ -16,7 +15,7 @@ from diffusion_planner.simulation.rollouts import PLAN_STRIDE, Recording, Rollou
 from diffusion_planner.simulation.settings import Driving
 from diffusion_planner.simulation.stage import AGENTS, Stage, State
 from diffusion_planner.simulation.trackers import TRACKERS, Car, with_start
-from diffusion_planner.world.observe import View
+from diffusion_planner.world.view import View
 from diffusion_planner.world.world import World
 
 CPU_BATCH, GPU_BATCH = 256, 1024  # rollouts driven at once
@@ -137,10 +136,7 @@ def _plan(planner: Driver, stage: Stage, run: _Run, step: int) -> tuple[_Run, Te
     sound = plan.ego.abs().amax((1, 2)) < _FARTHEST
     sound &= ~plan.turn_indicator_logits.isnan().any(-1)
     poses = plan.ego.float().where(sound[:, None, None], 0)
-    view = View.of(state.ego.past[:, -1])
-    to_map = view.axes[:, :2].mT
-    points = poses[..., :2] @ to_map + view.position[:, None, :2]
-    path = with_start(make_pose(points, heading_of(direction(poses[..., 2]) @ to_map)))
+    path = with_start(View.of(state.ego.past[:, -1]).on_map(poses))
     signal = run.signal.commanded(plan.turn_indicator_logits, step)
     return run.replace(path=path, signal=signal), sound
 

@@ -1,9 +1,12 @@
 """The planners that can drive a rollout."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot, pad
 
-from diffusion_planner.evaluation.planners import constant_velocity, load_planner
+from diffusion_planner.evaluation.planners import load_planner
 from diffusion_planner.geometry.poses import (
     direction,
     make_pose,
@@ -11,8 +14,9 @@ from diffusion_planner.geometry.poses import (
     rotate,
     wrap_angle,
 )
+from diffusion_planner.model.agents import future_times
 from diffusion_planner.scene.layout import FUTURE
-from diffusion_planner.scene.plan import Plan, Planner
+from diffusion_planner.scene.plan import KEEP_INDICATOR, Plan, Planner
 from diffusion_planner.scene.scene import Scene
 from diffusion_planner.simulation.rule_based import rule_based
 from diffusion_planner.simulation.trail import flat
@@ -54,17 +58,34 @@ def _recorded(world: World, frame: Tensor, last: Tensor) -> Tensor:
 Driver = Planner | Replay
 
 
-def stand_still(scene: Scene) -> Plan:
+def ego_only(path: Callable[[Scene], Tensor]) -> Planner:
+    """A planner of (B, 80, 3) ego poses, which expects the others to stand, and does not signal."""
+
+    def plan(scene: Scene) -> Plan:
+        keep = torch.full_like(scene.ego.turn_indicators[:, 0], KEEP_INDICATOR)
+        others = scene.neighbors.past[:, :, -1:].expand(-1, -1, FUTURE, -1)
+        return Plan(path(scene), others, one_hot(keep, KEEP_INDICATOR + 1).float())
+
+    return plan
+
+
+@ego_only
+def constant_velocity(scene: Scene) -> Tensor:
+    """The ego keeps its velocity and heading."""
+    return future_times(scene.goal.device)[:, None] * pad(scene.ego.velocity, (0, 1))[:, None]
+
+
+@ego_only
+def stand_still(scene: Scene) -> Tensor:
     """The ego stays where it is."""
-    plan = constant_velocity(scene)
-    return plan.replace(ego=torch.zeros_like(plan.ego))
+    return torch.zeros_like(scene.ego.future)
 
 
 DRIVERS: dict[str, Driver] = {
     "replay": Replay(),
     "constant_velocity": constant_velocity,
     "stand_still": stand_still,
-    "rule_based": rule_based,
+    "rule_based": ego_only(rule_based),
 }
 
 

@@ -30,7 +30,7 @@ from diffusion_planner.simulation.rollouts import Traffic
 from diffusion_planner.simulation.trail import mileage, row_at
 from diffusion_planner.world.atlas import Atlas, Finder
 from diffusion_planner.world.observe import Others
-from diffusion_planner.world.rows import joined, slots_in_use, take
+from diffusion_planner.world.rows import Places, joined, slots_in_use, take
 from diffusion_planner.world.tracks import Sightings
 from diffusion_planner.world.world import World
 
@@ -118,8 +118,9 @@ class Reactive(Replayed):
         return Cast(frame, self._nearest(joined([old, new], dim=1), ego))
 
     def others(self, shown: Cast) -> Others:  # type: ignore[override]
-        actors = shown.actors
-        return Others(actors.valid, self._at(actors.row).replace(speed=actors.speed))
+        actors, places = shown.actors, Places.of(shown.actors.valid)
+        past = self._at(places.pick(actors.row))
+        return Others(places, past.replace(speed=places.pick(actors.speed)))
 
     def traffic(self, shown: Cast, position: Tensor) -> Traffic:  # type: ignore[override]
         return as_traffic(self._now(shown.actors), shown.actors.valid)

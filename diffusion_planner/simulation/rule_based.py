@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d, pad
 
-from diffusion_planner.evaluation.planners import constant_velocity
 from diffusion_planner.geometry.boxes import Boxes
 from diffusion_planner.geometry.poses import (
     direction,
@@ -18,7 +17,6 @@ from diffusion_planner.geometry.poses import (
     wrap_angle,
 )
 from diffusion_planner.scene.layout import DT, FUTURE, LANE_POINTS, Light, LineKind
-from diffusion_planner.scene.plan import Plan
 from diffusion_planner.scene.scene import Lanes, Scene
 from diffusion_planner.simulation.idm import (
     AMBER_BRAKING,
@@ -40,8 +38,8 @@ _STATIONS = 128  # a metre apart
 _STRIDE = 5  # steps with one acceleration
 
 
-def rule_based(scene: Scene) -> Plan:
-    """Plan from the scene alone. It neither overtakes nor signals."""
+def rule_based(scene: Scene) -> Tensor:
+    """(B, 80, 3) ego poses, from the scenes alone. It does not overtake."""
     line = _Line.of(scene.route)
     front = (scene.ego.shape[:, :1] + scene.ego.shape[:, 1:2]) / 2
     speed = scene.ego.velocity[:, 0].relu()
@@ -49,7 +47,7 @@ def rule_based(scene: Scene) -> Plan:
     stops = torch.cat([_lights(scene, line, front, speed), _goal(scene, line, front)], -1)
     gap, lead_speed = torch.cat([gap, stops], -1), pad(lead_speed, (0, stops.shape[1]))
     distance = _travel(speed, line.top_speed(), gap, lead_speed)
-    return constant_velocity(scene).replace(ego=line.joining(distance, speed))
+    return line.joining(distance, speed)
 
 
 @dataclass(frozen=True)

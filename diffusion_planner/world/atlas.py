@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from diffusion_planner.core.records import Record
 from diffusion_planner.scene import layout
 from diffusion_planner.world.road_map import MapLanes, MapLines, RoadMap
-from diffusion_planner.world.rows import joined, take, worth_computing
+from diffusion_planner.world.rows import Places, joined, take
 
 RANGE = 100.0  # metres along each map axis
 _CELL = 25.0
@@ -99,10 +99,10 @@ class Finder(Record):
         low, high = bounds.sub_(position.T[:, :, None])
         inside = torch.maximum(-low, high).amax(0) <= RANGE
         partly = (torch.maximum(low, -high).amax(0) <= RANGE) & ~inside
-        viewer, slot = worth_computing(partly)
-        offsets = take(self.outline, index[viewer, slot]).sub_(position[viewer, :, None]).abs_()
-        reaches = torch.maximum(offsets[:, 0], offsets[:, 1]).amin(-1) <= RANGE
-        return inside.index_put_((viewer, slot), reaches) & (index > 0)
+        doubtful = Places.of(partly)
+        outline = take(self.outline, doubtful.pick(index))
+        x, y = outline.sub_(take(position, doubtful.row)[..., None]).abs_().unbind(1)
+        return inside | doubtful.spread(torch.maximum(x, y).amin(-1) <= RANGE)
 
     def nearest(self, road_map: Tensor, position: Tensor, slots: int) -> Tensor:
         """(B, at most `slots`) elements in range of (B, 2) positions, nearest first."""

@@ -1,18 +1,13 @@
 """The one way to look at the world: road maps and drives, seen as ego-frame scenes."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
 
-from diffusion_planner.core.records import Record, masked
+from diffusion_planner.core.records import masked
 from diffusion_planner.geometry.poses import (
     direction,
-    forward_axis,
-    heading_of,
-    make_pose,
-    rotation_matrix,
 )
 from diffusion_planner.scene import layout
 from diffusion_planner.scene.layout import FUTURE, PAST
@@ -26,10 +21,11 @@ from diffusion_planner.scene.scene import (
     StaticObjects,
 )
 from diffusion_planner.world.atlas import RANGE, Finder
-from diffusion_planner.world.drive import Drive, EgoState, Poses
+from diffusion_planner.world.drive import Drive, EgoState
 from diffusion_planner.world.road_map import RoadMap
-from diffusion_planner.world.rows import slots_in_use, take, worth_computing
+from diffusion_planner.world.rows import Places, slots_in_use, take
 from diffusion_planner.world.tracks import Sightings, Tracks
+from diffusion_planner.world.view import View
 from diffusion_planner.world.world import World
 
 MAX_YAW_RATE = 0.95
@@ -38,11 +34,11 @@ SAME_PASS = 2  # lanes along a route; each one further from the recorded place c
 
 
 @dataclass(frozen=True)
-class Others(Record):
+class Others:
     """The road users around a batch of egos, nearest first: as recorded, or as simulated."""
 
-    valid: Tensor  # (B, N)
-    past: Sightings  # (B, N, 31), ending now
+    places: Places  # of the (B, N) slots that are filled
+    past: Sightings  # (T, 31), ending now
 
 
 def observe(road_map: RoadMap, drive: Drive, tick: Tensor, ego: EgoState | None = None) -> Scene:
@@ -78,57 +74,16 @@ def observe_frames(
     future = _ego_future(view, world, frame, has_target) if futures else _no_future(frame)
     return Scene(
         ego=_ego(view, ego, drives.ego_shape, future, has_target),
-        neighbors=_neighbors(view, others) if others else _recorded(view, world, frame, futures),
+        neighbors=_neighbors(view, others)
+        if others
+        else _recorded(view, world.tracks, frame, futures),
         static_objects=_no_static_objects(frame),
         lanes=_lanes(view, world, frame, nearest(atlas.lane_finder, layout.LANE_SLOTS)),
         route=_lanes(view, world, frame, _trimmed(route)),
         polygons=Polygons(area > 0, view.elements(atlas.polygons, area)),
         lines=Lines(line > 0, atlas.lines.kind[line], view.elements(atlas.lines.points, line)),
-        goal=view.poses(drives.goal),
+        goal=view.poses(drives.goal[:, None])[:, 0],
     )
-
-
-@dataclass(frozen=True)
-class View:
-    """B viewpoints. As in the node, the full 3D pose is applied and then height is dropped."""
-
-    position: Tensor  # (B, 3)
-    axes: Tensor  # (B, 3, 2) forward and left
-
-    @classmethod
-    def of(cls, poses: Poses) -> Self:
-        """The views from (B,) poses."""
-        return cls(poses.position, rotation_matrix(poses.orientation)[..., :2])
-
-    def vectors(self, vectors: Tensor) -> Tensor:
-        """(B, ..., 3) map vectors as (B, ..., 2)."""
-        flat = vectors.unsqueeze(1).flatten(1, -2)
-        return (flat @ self.axes).reshape(*vectors.shape[:-1], 2)
-
-    def points(self, points: Tensor) -> Tensor:
-        """(B, ..., 3) map points as (B, ..., 2)."""
-        return self.vectors(points - self._beside(points))
-
-    def elements(self, table: Tensor, index: Tensor) -> Tensor:
-        """(B, N) elements of an atlas's (L, P, 3) table as (B, N, P, 2). Blank ones stay zero."""
-        points = take(table, index)
-        real = (index > 0)[..., None, None].float()
-        return self.vectors(points.addcmul_(real, self._beside(points), value=-1))
-
-    def planar(self, position: Tensor, forward: Tensor) -> Tensor:
-        """(B, ..., 3) poses of bodies at map positions that face along map vectors."""
-        return make_pose(self.points(position), heading_of(self.vectors(forward)))
-
-    def poses(self, poses: Poses) -> Tensor:
-        """(B, ...) poses in space as (B, ..., 3)."""
-        return self.planar(poses.position, forward_axis(poses.orientation))
-
-    def _beside(self, points: Tensor) -> Tensor:
-        """The positions, to subtract from `points`: written out along a row, which is faster."""
-        position = self.position.reshape(len(points), *(1,) * (points.ndim - 2), 3)
-        if points.ndim < 4:
-            return position
-        return position.expand(-1, 1, points.shape[2], 3).contiguous()
 
 
 def _trimmed(index: Tensor) -> Tensor:
@@ -164,35 +119,36 @@ def _ego(view: View, state: EgoState, shape: Tensor, future: Tensor, has_target:
     )
 
 
-def _recorded(view: View, world: World, frame: Tensor, futures: bool) -> Neighbors:
-    tracks = world.tracks
+def _recorded(view: View, tracks: Tracks, frame: Tensor, futures: bool) -> Neighbors:
     now = tracks.nearest(frame, view.position, layout.NEIGHBOR_SLOTS)
     now = now[:, : slots_in_use(now >= 0)]
-    # A young track's history repeats its first sighting.
-    steps = torch.arange(1 - PAST, 1, device=now.device)
-    rows = (now[..., None] + steps).maximum(take(tracks.first, now.relu())[..., None])
-    seen = _neighbors(view, Others(now >= 0, tracks.rows.map(lambda table: take(table, rows))))
-    return _with_futures(view, seen, tracks, now) if futures else seen
-
-
-def _with_futures(view: View, seen: Neighbors, tracks: Tracks, now: Tensor) -> Neighbors:
-    rows = now[..., None] + torch.arange(1, FUTURE + 1, device=now.device)
-    last = tracks.last[now, None]
-    valid, rows = (rows <= last) & seen.valid[..., None], rows.minimum(last)
-    poses = view.planar(take(tracks.rows.position, rows), take(tracks.rows.forward, rows))
-    return seen.replace(future=masked(poses, valid), future_valid=valid)
+    places = Places.of(now >= 0)
+    now = places.pick(now).relu()[:, None]
+    steps = torch.arange(1 - PAST, FUTURE + 1, device=now.device)
+    rows = (now + steps[:PAST]).maximum(take(tracks.first, now))  # a young track's first repeats
+    seen = _neighbors(view, Others(places, tracks.rows.map(lambda table: take(table, rows))))
+    if not futures:
+        return seen
+    rows, last = now + steps[PAST:], take(tracks.last, now)
+    valid, rows = rows <= last, rows.minimum(last)
+    poses = view[places.row].planar(
+        take(tracks.rows.position, rows), take(tracks.rows.forward, rows)
+    )
+    return seen.replace(
+        future=places.spread(masked(poses, valid)), future_valid=places.spread(valid)
+    )
 
 
 def _neighbors(view: View, others: Others) -> Neighbors:
-    valid, rows = others.valid, others.past
-    past = view.planar(rows.position, rows.forward)
+    places, rows, valid = others.places, others.past, others.places.mask
+    past = view[places.row].planar(rows.position, rows.forward)
     return Neighbors(
         valid=valid,
-        past=masked(past, valid),
-        kind=masked(rows.kind, valid).long(),
-        velocity=masked(rows.speed[..., None] * direction(past[..., 2]), valid),
-        size=masked(rows.size, valid),
-        past_valid=valid[..., None].expand_as(rows.speed),
+        past=places.spread(past),
+        kind=places.spread(rows.kind).long(),
+        velocity=places.spread(rows.speed[..., None] * direction(past[..., 2])),
+        size=places.spread(rows.size),
+        past_valid=valid[..., None].expand(-1, -1, PAST),
         future=_no_future(valid),
         future_valid=valid.new_zeros(()).expand(*valid.shape, FUTURE),
     )
@@ -223,10 +179,10 @@ def _route_ahead(view: View, world: World, route: Tensor, recorded_place: Tensor
     if not length:
         return route
     usable = atlas.lane_finder.in_range(route, view.position[:, :2])
-    viewer, slot = worth_computing(usable)
-    offsets = take(atlas.lanes.center, route[viewer, slot]) - view.position[viewer, None]
-    distance = torch.zeros_like(usable, dtype=offsets.dtype)
-    distance[viewer, slot] = offsets.square().sum(-1).amin(-1)
+    candidates = Places.of(usable)
+    center = take(atlas.lanes.center, candidates.pick(route))
+    offsets = center - take(view.position, candidates.row)[:, None]
+    distance = candidates.spread(offsets.square().sum(-1).amin(-1))
     places, recorded = torch.arange(length, device=route.device), recorded_place[:, None]
     apart = ((places - recorded).abs() - SAME_PASS).clamp(min=0)
     distance = torch.where(recorded < 0, distance, distance.sqrt() + apart)

@@ -1,11 +1,13 @@
 """Joining tables, and reading many of their rows quickly."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from diffusion_planner.core.records import AnyRecord
+from diffusion_planner.core.records import AnyRecord, masked
 
 
 def joined(records: Sequence[AnyRecord], dim: int = 0) -> AnyRecord:
@@ -23,22 +25,41 @@ def take(table: Tensor, index: Tensor) -> Tensor:
     return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
 
 
-def worth_computing(needed: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows and columns that include every true place of a (B, N) mask.
-
-    A CPU gets those alone. Any other device gets all places, since it would have to stop and tell
-    the host their number.
-    """
-    if needed.is_cpu:
-        row, column = needed.nonzero(as_tuple=True)
-        return row, column
-    place = torch.arange(needed.numel(), device=needed.device)
-    return place // max(needed.shape[1], 1), place % max(needed.shape[1], 1)
+def counts_freely(tensor: Tensor) -> bool:
+    """Whether shapes may depend on values. The host would have to wait for any other device."""
+    return tensor.is_cpu
 
 
 def slots_in_use(valid: Tensor) -> int:
-    """A number of slots that holds what is valid, and comes first, in a (B, N) mask.
+    """The slots that hold what is valid, and comes first, in a (B, N) mask; N if not to be had."""
+    return int(valid.any(0).sum()) if counts_freely(valid) else valid.shape[1]
 
-    It is the least such number on a CPU, and N on a device that the host would have to wait for.
-    """
-    return int(valid.any(0).sum()) if valid.is_cpu else valid.shape[1]
+
+@dataclass(frozen=True)
+class Places:
+    """T places in a (B, N) mask: the true ones if they can be counted freely, or else all."""
+
+    mask: Tensor
+    flat: Tensor  # (T,) index into the flattened mask
+    row: Tensor  # (T,)
+
+    @classmethod
+    def of(cls, mask: Tensor) -> Self:
+        """The places that are worth computing."""
+        if counts_freely(mask):
+            flat = mask.flatten().nonzero()[:, 0]
+        else:
+            flat = torch.arange(mask.numel(), device=mask.device)
+        return cls(mask, flat, flat // max(mask.shape[1], 1))
+
+    def pick(self, values: Tensor) -> Tensor:
+        """(B, N, ...) values as (T, ...)."""
+        return values.flatten(0, 1).index_select(0, self.flat)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """(T, ...) values as (B, N, ...), with zeros where the mask is False."""
+        shape = *self.mask.shape, *values.shape[1:]
+        if not counts_freely(self.mask):
+            return masked(values.reshape(shape), self.mask)
+        blank = values.new_zeros(self.mask.numel(), *values.shape[1:])
+        return blank.index_copy_(0, self.flat, values).view(shape)

@@ -15,7 +15,7 @@ from diffusion_planner.world.atlas import Atlas
 from diffusion_planner.world.drive import Drive, EgoState, Motion, Odometry, Poses
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.road_map import RoadMap
-from diffusion_planner.world.rows import joined, take, worth_computing
+from diffusion_planner.world.rows import Places, joined, take
 from diffusion_planner.world.tracks import Tracks
 
 
@@ -95,12 +95,10 @@ class World(Record):
     def light(self, lane: Tensor, frame: Tensor) -> Tensor:
         """The `Light` of (B, N) lanes of the atlas at (B, 1) or (B, N) frames."""
         lanes = self.atlas.lanes
-        viewer, slot = worth_computing(take(lanes.has_light, lane))
-        lit = lane[viewer, slot]
-        when = frame.expand_as(lane)[viewer, slot]
-        state = self.lights.showing(take(lanes.light_id, lit), take(lanes.turn, lit), when)
-        state = state.masked_fill(~take(lanes.has_light, lit), Light.NONE)
-        return torch.full_like(lane, Light.NONE).index_put_((viewer, slot), state)
+        lit = Places.of(take(lanes.has_light, lane))
+        index, when = lit.pick(lane), lit.pick(frame.expand_as(lane))
+        state = self.lights.showing(take(lanes.light_id, index), take(lanes.turn, index), when)
+        return lit.spread(state).masked_fill(~lit.mask, Light.NONE)
 
 
 def _route(road_map: RoadMap, drive: Drive, first_lane: Tensor) -> Tensor:
