@@ -150,7 +150,7 @@ def _shapes(boxes: Boxes) -> tuple[Points, Points]:
 
 @cache
 def _font(weight: str = "normal") -> ImageFont.FreeTypeFont:
-    path = findfont(FontProperties("DejaVu Sans", weight=weight))
+    path = findfont(FontProperties(family="DejaVu Sans", weight=weight))
     return ImageFont.truetype(str(path), 14, layout_engine=ImageFont.Layout.BASIC)
 
 

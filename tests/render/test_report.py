@@ -2,7 +2,7 @@ import base64
 from html.parser import HTMLParser
 
 from diffusion_planner.render.figures import line_chart
-from diffusion_planner.render.report import Gallery, Table, Text, write_report
+from diffusion_planner.render.report import Gallery, Table, Text, Videos, write_report
 
 MARKUP = '"><script>柏 & {{ 1 + 1 }}</script>'
 
@@ -34,6 +34,16 @@ def test_users_text_stays_text_and_pictures_are_embedded(tmp_path):
     (image,) = (found for _, found in page.tags if {"src", "href"} & set(found))
     assert image["alt"] == MARKUP
     assert base64.b64decode(image["src"].removeprefix("data:image/png;base64,"))[:4] == b"\x89PNG"
+
+
+def test_videos_are_embedded_and_allowed_to_play(tmp_path):
+    (tmp_path / "a.webm").write_bytes(b"frames")
+    write_report(tmp_path / "page.html", "", [Videos(MARKUP, [(MARKUP, tmp_path / "a.webm")])])
+    page = Page(tmp_path / "page.html")
+    tags = dict(page.tags)
+    assert page.texts.count(MARKUP) == 2 and "script" not in tags
+    assert tags["video"]["src"] == "data:video/webm;base64,ZnJhbWVz"
+    assert "default-src 'none'; img-src data:; media-src data:;" in tags["meta"]["content"]
 
 
 def test_numbers_are_rounded_and_aligned(tmp_path):

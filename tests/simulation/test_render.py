@@ -1,0 +1,119 @@
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from matplotlib.colors import to_rgb
+
+from diffusion_planner.cli.main import main
+from diffusion_planner.render.road import LIGHTS, ROUTE
+from diffusion_planner.render.scene import AGENTS, EGO, PLAN
+from diffusion_planner.scene.layout import AgentKind, Light
+from diffusion_planner.simulation.captions import captions
+from tests.ingest.bag_builder import CIRCLE, DATE, GREEN, RED, Other, Story
+from tests.simulation.bags import convert
+from tests.simulation.staged import TIME, poses, recording, rollout
+
+pytest.importorskip("lanelet2")
+
+ALONG = 8 * np.array([3**0.5 / 2, -0.5])  # pixels right and down for each metre along the road
+LEFT = 8 * np.array([-0.5, -(3**0.5) / 2])
+AXLE = np.array([352, 264]) - 12 * ALONG  # the view looks 12 m ahead
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    story = Story(
+        others=lambda t: [Other(1, 45, -8)],
+        lamps=lambda t: [(RED if t < 3.25 else GREEN, CIRCLE, 1.0)],
+    )
+    stories = {"a": story, "b": Story()}
+    return convert(tmp_path_factory.mktemp("root"), stories, "--convert_red", 1)
+
+
+@pytest.fixture
+def render(root, tmp_path, monkeypatch):
+    """The decoded frames of a run, as (T, height, width, 3)."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(words):
+        assert main(["render", "--drives", str(root), "--out", "v.webm", *words.split()]) == 0
+        with av.open("v.webm") as video:
+            (stream,) = video.streams
+            assert (stream.codec_context.name, stream.guessed_rate) == ("vp9", 10)
+            return np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(stream)])
+
+    return run
+
+
+def shows(frame, color, ahead, left=0.0):
+    """Whether a colour is within two pixels of a place given in metres from the ego's axle."""
+    x, y = (AXLE + ahead * ALONG + left * LEFT).round().astype(int)
+    patch = frame[y - 2 : y + 3, x - 2 : x + 3] / 255
+    return np.abs(patch - to_rgb(color)).max(-1).min() < 0.13
+
+
+def test_a_recorded_drive_shows_each_thing_in_its_place(render):
+    """The axle is at s = 29 at first, the lit lane starts at 50, and a car is parked at 45."""
+    frames = render("--seconds 1")
+    assert frames.shape == (11, 528, 704, 3)
+    first, last = frames[[0, -1]]
+    assert shows(first, EGO, 0.5) and shows(last, EGO, 0.5) and shows(first, ROUTE, 10, 1)
+    car = AGENTS[AgentKind.VEHICLE]
+    assert shows(first, car, 15, -8) and shows(last, car, 7, -8) and not shows(last, car, 15, -8)
+    assert shows(first, LIGHTS[Light.RED], 21) and shows(last, LIGHTS[Light.GREEN], 13)
+    assert not shows(first, PLAN, 16)
+
+
+def test_open_loop_plans_lie_over_the_recorded_drive(render):
+    frames = render("--seconds 1 --open_loop True --planner constant_velocity stand_still")
+    moving, standing = np.split(frames[-1], 2, 1)
+    assert shows(moving, PLAN, 16) and not shows(standing, PLAN, 16)
+    assert shows(standing, AGENTS[AgentKind.VEHICLE], 7, -8)
+
+
+def test_planners_drive_side_by_side_from_a_displaced_start(render):
+    words = "--start 4 --seconds 1 --skip 0.5 --offset 3 --tracker perfect"
+    frames = render(f"{words} --planner constant_velocity stand_still")
+    assert frames.shape == (6, 528, 1408, 3)
+    moving, standing = np.split(frames[-1], 2, 1)
+    car = AGENTS[AgentKind.VEHICLE]
+    assert shows(moving, car, -1, -11) and shows(standing, car, 7, -11)
+    assert (moving[-5, -5] / 255).tolist() == pytest.approx(to_rgb("#dc2626"), abs=0.05)
+
+
+def test_a_drive_is_picked_by_name_and_only_our_own_videos_are_replaced(render, root, capsys):
+    words = ["render", f"--drives={root}", "--drive=b_00000000", "--start=11"]
+    assert main(words) == main(words) == 0
+    said = f"{DATE}/b_00000000: 0.5 s, from 11.0 s\nVideo: b_00000000.webm\n"
+    assert capsys.readouterr().out.endswith(said)
+    Path("b_00000000.webm").write_text("a holiday")
+    assert main(words) == 1 and "not one of our videos" in capsys.readouterr().err
+    assert Path("b_00000000.webm").read_text() == "a holiday"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--drive c", "none of that name"),
+        ("--drive _00000000", "2 of that name"),
+        ("--start 12", "ends at 11.5 s"),
+        ("--planner replay --start 11 --skip 3", "ends after 0.5 s"),
+        ("--planner replay --seconds 1 --skip 3", "nothing to film"),
+        ("--planner replay --open_loop True", "no plan of its own"),
+        ("--planner stand_still --open_loop True --offset 1", "--offset has no effect"),
+        ("--agents reactive", "--agents has no effect without --planner"),
+        ("--out a.mp4", "must end in .webm"),
+    ],
+)
+def test_what_cannot_be_filmed_is_refused(render, root, tmp_path, capsys, words, cause):
+    assert main(["render", f"--drives={root}", *words.split()]) == 1
+    assert cause in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_captions_name_what_goes_wrong_and_linger():
+    lines = captions(recording(), rollout(poses(10 * TIME), poses(24.5 + 0 * TIME))[0])
+    assert (lines[5], lines[15], lines[19]) == ("", "under 1 s from a collision", "collision")
+    assert (lines[33], lines[50]) == ("collision", "")
+    standing = captions(recording(), rollout(poses(0 * TIME))[0])
+    assert (standing[49], standing[50]) == ("", "stalled")
