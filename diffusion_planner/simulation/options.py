@@ -7,6 +7,9 @@ from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.options import Options, option
 from diffusion_planner.simulation.settings import Driving
 
+ROLLOUTS = {"cpu": 50, "cuda": 500}
+_BY_DEVICE = "(default: {cpu} on a CPU, {cuda} on a GPU)".format(**ROLLOUTS)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SimulateOptions(Options):
@@ -21,8 +24,12 @@ class SimulateOptions(Options):
     )
     drives: Path = option(help="a converter's save root, or a path list or folder of scenes")
     out: Path = option(help="folder for the reports and videos")
-    rollouts: int = option(100, help="most scored rollouts, spread evenly over the drives", ge=1)
-    recovery_rollouts: int = option(100, help="most displaced starts; 0 skips the test", ge=0)
+    rollouts: int | None = option(
+        None, help=f"most scored rollouts, spread evenly over the drives {_BY_DEVICE}", ge=1
+    )
+    recovery_rollouts: int | None = option(
+        None, help=f"most displaced starts; 0 skips the recovery test {_BY_DEVICE}", ge=0
+    )
     recovery_table: bool = option(
         True,
         help="also test recovery with each tracker, replanning every 1 and every 3 steps; "
@@ -36,5 +43,5 @@ class SimulateOptions(Options):
         for name in self.planner:
             if self.planner.count(name) > 1:
                 raise InputError(f"--planner names {name} twice")
-        if not self.recovery_rollouts:
+        if self.recovery_rollouts == 0:
             self.forbid("recovery_table", because="with --recovery_rollouts 0")

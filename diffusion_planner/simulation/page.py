@@ -68,13 +68,12 @@ def _summary(options: SimulateOptions, main: Assessment) -> Iterator[str]:
     assert main.outcomes
     course = main.course
     scored, displaced = len(course.scored.tick), len(course.recovery.tick)
-    yield (
-        f"Rollouts: {scored} scored, {displaced} for recovery; {course.dropped} more displaced "
-        "starts overlapped someone or left the road."
-    )
+    yield f"Rollouts: {scored} scored, {displaced} for recovery."
+    if course.dropped:
+        yield f"Displaced starts dropped, as on top of someone or off the road: {course.dropped}."
     if doomed := int(main.outcomes.starts_off_road.sum()):
-        yield f"{doomed} scored starts are recorded off the map's road: every planner gets 0 there."
-    if options.recovery_rollouts and not displaced + course.dropped:
+        yield f"Scored starts recorded off the map's road, where every planner gets 0: {doomed}."
+    if options.recovery_rollouts != 0 and not displaced + course.dropped:
         yield f"Recovery is untested: no start moves at {RECOVERY_SPEED:g} m/s or more."
     groups = len(set(course.groups(course.scored)))
     if groups < LEAST_GROUPS:

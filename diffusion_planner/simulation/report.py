@@ -1,6 +1,5 @@
 """What `simulate` found, and its form in report.json."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -97,7 +96,6 @@ def _recovery_rows(main: Assessment) -> list[dict[str, Any]]:
     starts = main.course.recovery
     shift = {"offset": starts.offset, "turn": starts.turn}
     columns = {name: each.tolist() for name, each in (shift | vars(main.verdicts)).items()}
-    columns["error"] = [each if math.isfinite(each) else None for each in columns["error"]]
     return _rows(main.course, starts, columns)
 
 

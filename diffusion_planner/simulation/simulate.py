@@ -19,7 +19,7 @@ from diffusion_planner.scene.scene import Scene
 from diffusion_planner.simulation import page, report
 from diffusion_planner.simulation.assess import Assessment, Course, assess, choose_course
 from diffusion_planner.simulation.film import film
-from diffusion_planner.simulation.options import SimulateOptions
+from diffusion_planner.simulation.options import ROLLOUTS, SimulateOptions
 from diffusion_planner.simulation.planners import Driver, Replay, load_driver
 from diffusion_planner.simulation.recordings import load_recordings
 from diffusion_planner.simulation.report import Result
@@ -55,7 +55,7 @@ def _earlier_videos(out: Path) -> list[Path]:
 
 def _drive(options: SimulateOptions, device: torch.device) -> list[Result]:
     planners = {name: load_driver(name, device) for name in options.planner}
-    course = _course(options)
+    course = _course(options, ROLLOUTS[device.type])
     options.out.mkdir(parents=True, exist_ok=True)  # fail now rather than after the driving
     displaced = replace(course, scored=course.scored[:0])
     table = _table(options) if len(course.recovery.tick) else []
@@ -93,9 +93,10 @@ def _watched(planner: Driver, count: Callable[[int], object]) -> Driver:
     return plan
 
 
-def _course(options: SimulateOptions) -> Course:
-    recordings = load_recordings(options.drives, max(options.rollouts, options.recovery_rollouts))
-    course = choose_course(recordings, options.rollouts, options.recovery_rollouts)
+def _course(options: SimulateOptions, default: int) -> Course:
+    counts = [default if n is None else n for n in (options.rollouts, options.recovery_rollouts)]
+    recordings = load_recordings(options.drives, max(counts))
+    course = choose_course(recordings, *counts)
     if not len(course.scored.tick):
         longest = max(len(each.drive.timestamp) for each in recordings)
         raise InputError(
