@@ -20,7 +20,7 @@ from diffusion_planner.world.world import World
 
 CPU_BATCH, GPU_BATCH = 256, 1024  # rollouts driven at once
 _SWEEP = 50  # steps between looks for rollouts that ended before their time
-_FARTHEST = 1e6  # metres; a plan beyond it is as good as infinite
+_FARTHEST = 1e4  # metres; a plan beyond it is as good as infinite
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """The planners that can drive a rollout."""
 
+import os
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
+from diffusion_planner.core.errors import InputError
 from diffusion_planner.evaluation.planners import load_planner
 from diffusion_planner.geometry.poses import (
     direction,
@@ -23,6 +25,7 @@ from diffusion_planner.simulation.trail import flat
 from diffusion_planner.world.world import World
 
 _CATCH_UP = 30  # steps in which `Replay` makes up for being early or late
+_SURE = 10.0  # a lead in logits
 
 
 class Replay:
@@ -62,9 +65,9 @@ def ego_only(path: Callable[[Scene], Tensor]) -> Planner:
     """A planner of (B, 80, 3) ego poses, which expects the others to stand, and does not signal."""
 
     def plan(scene: Scene) -> Plan:
-        keep = torch.full_like(scene.ego.turn_indicators[:, 0], KEEP_INDICATOR)
+        keep = pad(torch.zeros_like(scene.goal[:, :1]), (KEEP_INDICATOR, 0), value=-_SURE)
         others = scene.neighbors.past[:, :, -1:].expand(-1, -1, FUTURE, -1)
-        return Plan(path(scene), others, one_hot(keep, KEEP_INDICATOR + 1).float())
+        return Plan(path(scene), others, keep)
 
     return plan
 
@@ -91,4 +94,11 @@ DRIVERS: dict[str, Driver] = {
 
 def load_driver(name: str, device: torch.device) -> Driver:
     """What a `--planner` flag names: one of `DRIVERS`, a checkpoint, or a folder that holds one."""
-    return DRIVERS[name] if name in DRIVERS else load_planner(name, device)
+    if name in DRIVERS:
+        return DRIVERS[name]
+    if not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111 (pathlib's may raise)
+        raise InputError(
+            f"{name}: no such planner; give a checkpoint, a folder with a best_model.pth, "
+            f"or one of {', '.join(DRIVERS)}"
+        )
+    return load_planner(name, device)

@@ -210,8 +210,9 @@ class Reactive(Replayed):
         index = self.stops.finder.nearest(road_map, ego.pose[:, :2], _STOP_LINES)
         lane = self.stops.lane[index]
         light = world.light(lane, shown.frame[:, None])
-        closed, order = ((light == Light.RED) | (light == Light.AMBER)).sort(descending=True)
-        order = order[:, : slots_in_use(closed)]
+        closed = (light == Light.RED) | (light == Light.AMBER)
+        order = closed.int().argsort(descending=True)
+        order = order[:, : slots_in_use(closed.gather(1, order))]
         index, lane, light = (each.gather(1, order) for each in (index, lane, light))
 
         pose, light = self.stops.pose[index][:, None], light[:, None]

@@ -7,14 +7,14 @@ Positions are float32 offsets from the road map's origin, orientations are quate
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from diffusion_planner.core.records import Record, load_record, save_record
-from diffusion_planner.scene.layout import PAST, TICK_NS
+from diffusion_planner.scene.layout import TICK_NS
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.road_map import RoadMap, load_road_map
 from diffusion_planner.world.tracks import Tracks
@@ -72,16 +72,6 @@ class EgoState(Record):
     past: Poses  # (B, 31), ending now
     motion: Motion  # (B,)
     turn_indicators: Tensor  # (B, 31) `Indicator`
-
-    @classmethod
-    def recorded(cls, drive: "Drive", tick: Tensor) -> Self:
-        """The recorded ego at (B,) ticks."""
-        steps = torch.arange(1 - PAST, 1, device=tick.device)
-        return cls(
-            past=drive.odometry.at(drive.ego_stamp[tick, None] + steps * TICK_NS),
-            motion=drive.motion[tick],
-            turn_indicators=drive.turn_indicator[(tick[:, None] + steps).clamp(min=0)].long(),
-        )
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,8 @@ class Others:
 
 def observe(road_map: RoadMap, drive: Drive, tick: Tensor, ego: EgoState | None = None) -> Scene:
     """`observe_frames` for (B,) ticks of one drive. To look many times, make its `World` once."""
-    ego = ego or EgoState.recorded(drive, tick)
-    nearby = road_map.around(ego.past.position[:, -1], RANGE + 1)
+    now = ego.past[:, -1] if ego else drive.odometry.at(drive.ego_stamp[tick])
+    nearby = road_map.around(now.position, RANGE + 1)
     return observe_frames(World.of([nearby], [drive]), tick, ego)
 
 

@@ -6,10 +6,11 @@ from scipy.spatial.transform import Rotation
 
 from diffusion_planner.scene.layout import Light
 from diffusion_planner.scene.npz import load_scene, save_scene
-from diffusion_planner.world.drive import EgoState, Motion
+from diffusion_planner.world.drive import Motion
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.observe import RANGE, observe
 from diffusion_planner.world.road_map import Turn
+from diffusion_planner.world.world import World
 from tests.scene.samples import assert_same
 from tests.world.samples import TICKS, floats, make_drive, make_map
 
@@ -244,7 +245,7 @@ def test_cropping_the_map_changes_no_scene():
 def test_a_simulated_ego_sees_the_recording_from_where_it_is():
     drive = make_drive(lambda t: ((t, 0, 0), yawed(0)), [(0, 40, 10, 0)])
     tick = torch.tensor([40])
-    ego = EgoState.recorded(drive, tick)
+    ego = World.of([make_map()], [drive]).ego(tick)
     aside = ego.past.replace(position=ego.past.position + torch.tensor([0, 1.5, 0]))
     scene = observe(make_map(), drive, tick, ego.replace(past=aside))[0]
     assert_allclose(scene.ego.past[0], [-3, 0, 0], atol=1e-5)
