@@ -28,7 +28,7 @@ def captions(recording: Recording, rollout: Rollouts) -> list[str]:
         "hit by another": _lingering(others.hit & ~others.at_fault),
         "off the road": _lingering(events.off_road),
         "ran a red light": _lingering(events.red.crossing),
-        "off the route": posts.locate(rollout)[1] > CORRIDOR,
+        "off the route": posts.locate(rollout).astray > CORRIDOR,
         "against the lane": _windows(events.with_lane, _SECOND).sum(-1) < -_AGAINST,
         "stalled": posts.stalled(rollout, events.red.facing),
         "near miss": _lingering(others.gap < NEAR_MISS) & ~touched,

@@ -69,7 +69,7 @@ class Inspector:
     def inspect(self, rollout: Rollouts) -> tuple[Hit | None, list[Hit]]:
         """The first failure of one rollout, if it has any, and the lesser hits before it."""
         events = self._events(rollout)
-        others, (place, astray) = events.others, self.posts.locate(rollout)
+        others, (place, astray, beyond) = events.others, self.posts.locate(rollout)
 
         def hit(kind: Kind, state: int) -> Hit:
             facts = kind, state, float(place[state]), float(rollout.speed[state].abs())
@@ -81,7 +81,7 @@ class Inspector:
         marks = {
             Kind.COLLISION: others.at_fault,
             Kind.NO_PLAN: rollout.failed & (states == end - 1),
-            Kind.OFF_ROAD: events.overhang > self._overhang[place.long()] + OFF_ROAD,
+            Kind.OFF_ROAD: (events.overhang > self._overhang[place.long()] + OFF_ROAD) & ~beyond,
             Kind.OFF_ROUTE: astray > CORRIDOR,
             Kind.STALL: self.posts.stalled(rollout, events.red.facing),
         }

@@ -65,7 +65,7 @@ class _Route:
             hits.append(failure)
             end, self.trial = failure.state, max(2 * failure.state, _LEAST_TRIAL)
         self.hits += hits
-        self.tick = int(posts.tick_at(posts.locate(rollout)[0][end] + PUT_BACK))
+        self.tick = int(posts.tick_at(posts.locate(rollout).place[end] + PUT_BACK))
         return Leg(self.inspector.recording, rollout, end, hits)
 
 

@@ -1,11 +1,14 @@
 """The way that a recording went, and where along it a rollout of any length is."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from diffusion_planner.geometry.poses import direction, points_in_frame
 from diffusion_planner.simulation.batches import recorded_poses
+from diffusion_planner.simulation.progress import CORRIDOR
 from diffusion_planner.simulation.rollouts import Rollouts
 from diffusion_planner.simulation.trail import mileage
 from diffusion_planner.world.drive import Drive
@@ -16,6 +19,15 @@ STALL_LEAD = 10.0  # metres that the recording drives meanwhile
 
 _SLACK, _DRIFT = 20.0, 0.02  # metres, and a share, by which two odometers may differ at one place
 _CANDIDATES = 81
+_AT_END = 2.0  # metres
+
+
+class Whereabouts(NamedTuple):
+    """(T,) states beside a recording."""
+
+    place: Tensor  # metres along it
+    astray: Tensor  # metres from it, or 0 beyond it
+    beyond: Tensor  # the ego has passed its end
 
 
 class Mileposts:
@@ -29,8 +41,8 @@ class Mileposts:
         """The first ticks that are so far along, or the last tick."""
         return torch.searchsorted(self.metres, metres).clamp(max=len(self.metres) - 1)
 
-    def locate(self, rollout: Rollouts) -> tuple[Tensor, Tensor]:
-        """For each state of one rollout: how far along it is, and how far from the recorded way.
+    def locate(self, rollout: Rollouts) -> Whereabouts:
+        """Where each state of one rollout is.
 
         Only places near its own mileage are tried, so another pass is never taken for this one.
         """
@@ -41,8 +53,9 @@ class Mileposts:
         distance, nearest = offsets.norm(dim=-1).min(-1)
         states = torch.arange(len(ticks))
         tick, (ahead, aside) = ticks[states, nearest], offsets[states, nearest].unbind(-1)
-        past_end = (self.metres[-1] - self.metres[tick] < 1) & (ahead > 0)
-        return self.metres[tick], torch.where(past_end, aside.abs(), distance)
+        at_end = (self.metres[-1] - self.metres[tick] < _AT_END) & (aside.abs() < CORRIDOR)
+        beyond = (at_end & (ahead > _AT_END)).cummax(0).values
+        return Whereabouts(self.metres[tick], distance.masked_fill(beyond, 0), beyond)
 
     def stalled(self, rollout: Rollouts, at_red: Tensor) -> Tensor:
         """(T,) where the ego has stood for 5 s, at no red light, while the recording drove on."""
@@ -50,7 +63,7 @@ class Mileposts:
         stood = pad(stands, (STALL_STEPS, 0)).unfold(0, STALL_STEPS + 1, 1).all(-1)
         shown = self.poses[rollout.tick, :2]
         earlier = shown[(torch.arange(len(shown)) - STALL_STEPS).relu()]
-        ahead = self.metres[rollout.tick] - self.locate(rollout)[0]
+        ahead = self.metres[rollout.tick] - self.locate(rollout).place
         return stood & ((shown - earlier).norm(dim=-1) > STALL_LEAD) & (ahead > STALL_LEAD)
 
 

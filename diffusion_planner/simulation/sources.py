@@ -48,9 +48,10 @@ def find_sources(path: Path, limit: int | None = None) -> list[Source]:
     if conversions:
         raise InputError(f"{path}: its conversions kept no drive; their log.txt says why")
     try:
-        return sources_of(find_scenes(path), limit)
+        scenes = find_scenes(path)
     except InputError as error:
         raise InputError(f"{error}, and no finished conversion") from error
+    return sources_of(scenes, limit)
 
 
 def sources_of(scenes: Sequence[Path], limit: int | None = None) -> list[Source]:
@@ -75,7 +76,7 @@ def sources_of(scenes: Sequence[Path], limit: int | None = None) -> list[Source]
         return [] if is_rejected(path) else [Source(f"{path.parent.name}/{path.stem}", "", path)]
 
     paths = list(listed)
-    shares = min(limit or len(paths), len(paths))
+    shares = min(limit or len(paths), len(paths)) or 1
     found: list[Source] = []
     for start, stop in itertools.pairwise(len(paths) * n // shares for n in range(shares + 1)):
         found += next(filter(None, map(sources, paths[start:stop])), [])

@@ -13,14 +13,17 @@ def circling(radius):
 
 def test_a_second_lap_is_not_taken_for_the_first():
     posts = Mileposts(recording(path=circling(10)).drive)
-    place, astray = posts.locate(rollout(circling(10.5)(TIME))[0])
+    place, astray, _ = posts.locate(rollout(circling(10.5)(TIME))[0])
     assert (place - posts.metres[30]).tolist() == pytest.approx((10 * TIME).tolist(), abs=1.1)
     assert astray.tolist() == pytest.approx([0.5] * 81, abs=0.01)
 
 
-def test_running_on_past_the_end_is_not_astray():
-    posts = Mileposts(recording(path=lambda t: poses(t.clamp(max=5))).drive)
-    assert posts.locate(rollout(poses(10 * TIME, 1.0))[0])[1].max() < 1.01
+def test_no_way_is_wrong_beyond_the_end_of_the_recording():
+    short = recording(path=lambda t: poses(10 * t.clamp(max=2)))
+    inspector = Inspector(short, Road(short.road_map), 0.5)
+    late, early = (poses(10 * TIME, 4 * (TIME - turn).relu()) for turn in (3, 0))
+    assert inspector.inspect(rollout(late)[0]) == (None, [])
+    assert inspector.inspect(rollout(early)[0])[0].kind == Kind.OFF_ROAD
 
 
 def test_leaving_the_route_on_a_road_is_a_departure():

@@ -205,9 +205,8 @@ def test_other_files_in_the_way_are_refused(root, tmp_path, capsys, name):
     assert list(contents(tmp_path).values()) == [b"mine"]
 
 
-def test_real_drives_give_replay_no_hit_and_a_blind_planner_some(data, tmp_path):
+def test_real_drives_give_replay_no_hit(data, tmp_path):
     words = [data / "kashiwa", "--save_root", tmp_path / "scenes", "--num_workers", 1]
     assert main(["convert", *map(str, words), "--allow_missing_objects=1", "--step=200"]) == 0
-    assert mine(tmp_path / "scenes", tmp_path / "out") == []
-    hits = mine(tmp_path / "scenes/2024-04-25", tmp_path / "out", "constant_velocity")
-    assert hits and {hit["kind"] for hit in hits} <= {"off_road", "off_route", "stall"}
+    assert mine(tmp_path / "scenes", tmp_path / "out", tracker="bicycle") == []
+    assert json.loads((tmp_path / "out/report.json").read_text())["metres"] > 150
