@@ -103,7 +103,9 @@ class Reproduced(Replayed):
         return Cursor(torch.where(driven < UNDER_WAY, running, nearest), driven, abreast)
 
     def used_up(self, shown: Shown, ego: Move) -> Tensor:
-        return (shown.frame == ego.last) & (ego.abreast == ego.last)
+        """In the last frame, an ego that stands would wait for ever."""
+        arrived = (ego.abreast == ego.last) | (ego.speed.abs() < STANDING)
+        return (shown.frame == ego.last) & arrived
 
 
 def as_traffic(rows: Sightings, valid: Tensor) -> Traffic:

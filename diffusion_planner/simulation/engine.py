@@ -68,7 +68,8 @@ def scenes_seen(
     """
     device = rollouts.pose.device
     chosen, rollout = rollout.cpu().unique(return_inverse=True)
-    state, starts, scenes = state.cpu(), rollouts.starts.to("cpu")[chosen], {}
+    state, starts = state.cpu(), rollouts.starts.to("cpu")[chosen]
+    scenes: dict[int, Scene] = {}
     for rows, stage, now in _batches(recordings, starts, driving, device):
         pair, member = (rollout[:, None] == rows).nonzero(as_tuple=True)
         source = chosen[rows].to(device)

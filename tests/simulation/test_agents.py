@@ -125,6 +125,11 @@ def test_reproduced_time_runs_on_for_an_ego_that_stops_short_of_the_recording():
     assert result.pose[-1, 0] > 60
 
 
+def test_a_reproduced_rollout_ends_when_time_runs_out_on_an_ego_that_stands():
+    result = drive(stand_still, recording(), steps=500, replan_interval=80, **REPRODUCED)
+    assert result.valid.sum() == 150 - START
+
+
 def test_running_a_red_light_does_not_skip_to_the_green():
     spy = Spy(constant_velocity)
     result = drive(spy, at_red(), steps=50, **REPRODUCED)
