@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
-from typing import Final
 
 import torch
 from tqdm import tqdm
@@ -26,8 +24,12 @@ from diffusion_planner.simulation.report import Result
 from diffusion_planner.simulation.settings import Driving
 from diffusion_planner.simulation.starts import LEAST_STEPS
 
-_TRACKERS: Final = ("bicycle", "perfect")
-_REPLAN_INTERVALS = (1, 3)
+_TABLE = (
+    Driving(tracker="bicycle", replan_interval=1),
+    Driving(tracker="bicycle", replan_interval=3),
+    Driving(tracker="perfect", replan_interval=1),
+    Driving(tracker="perfect", replan_interval=3),
+)
 
 
 def simulate(options: SimulateOptions) -> str:
@@ -109,9 +111,8 @@ def _course(options: SimulateOptions, default: int) -> Course:
 
 def _table(options: SimulateOptions) -> list[Driving]:
     """The ways of driving under which recovery is tested, the chosen one first."""
-    ways = product(_TRACKERS, _REPLAN_INTERVALS) if options.recovery_table else ()
-    others = [replace(options.driving, tracker=t, replan_interval=n) for t, n in ways]
-    return list(dict.fromkeys([options.driving, *others]))
+    others = [replace(each, agents=options.driving.agents) for each in _TABLE]
+    return list(dict.fromkeys([options.driving, *(others if options.recovery_table else ())]))
 
 
 def _film(out: Path, results: Sequence[Result]) -> None:

@@ -1,9 +1,15 @@
 import pytest
+import shapely
 import torch
 
+from diffusion_planner.ingest.lanelet_map import load_lanelet_map
+from diffusion_planner.ingest.osm import read_osm
+from diffusion_planner.ingest.projectors import mgrs
 from diffusion_planner.scene.layout import Light
 from diffusion_planner.simulation.events import find_events
 from diffusion_planner.simulation.recovery import judge
+from diffusion_planner.simulation.red_lights import stop_poses
+from diffusion_planner.simulation.road import Road
 from diffusion_planner.simulation.score import score
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.road_map import Turn
@@ -97,3 +103,17 @@ def test_no_tensor_is_made_on_the_default_device():
     with torch.device("meta"):
         found = score(drives, rollouts), judge(drives, rollouts)
     assert found == expected
+
+
+@pytest.mark.parametrize("name", ["core_intersection", "sim_intersection", "validator_sample"])
+def test_on_real_maps_each_lane_gets_the_line_that_its_light_names(data, name):
+    path = data / "maps" / name / "lanelet2_map.osm"
+    road_map, osm = load_lanelet_map(path), read_osm(path)
+    nodes = mgrs()(*map(osm.column, ("lat", "lon", "ele"))) - road_map.origin[:2].numpy()
+    lanes = Road(road_map).lanes
+    lanes = lanes[lanes.has_light]
+    assert len(lanes.id) > 10
+    for light, pose in zip(lanes.light_id.tolist(), stop_poses(lanes, road_map.lines), strict=True):
+        way = osm.ways[osm.relations[light].members["ref_line"][0]]
+        line = shapely.LineString(nodes[[osm.rows[node] for node in way.nodes]])
+        assert line.distance(shapely.Point(pose[:2].tolist())) < 0.05
