@@ -17,6 +17,7 @@ from diffusion_planner.simulation.engine import scenes_seen
 from diffusion_planner.simulation.hits import Hit
 from diffusion_planner.simulation.legs import Leg
 from diffusion_planner.simulation.mining_options import MineOptions
+from diffusion_planner.simulation.planners import DRIVERS
 from diffusion_planner.simulation.settings import Driving
 
 FORMAT_VERSION = 1
@@ -103,10 +104,11 @@ def _position(leg: Leg, state: int) -> Tensor:
 
 def _command(drive: str, start: int, filmed: slice, options: MineOptions) -> str:
     checkpoint = Path(options.planner)
+    is_file = options.planner not in DRIVERS and checkpoint.exists()
     flags = {
         "drives": options.drives.absolute(),
         "drive": drive,
-        "planner": checkpoint.absolute() if checkpoint.exists() else options.planner,
+        "planner": checkpoint.absolute() if is_file else options.planner,
         "start": _seconds(start),
         "seconds": _seconds(filmed.stop - 1),
         "skip": _seconds(filmed.start),
