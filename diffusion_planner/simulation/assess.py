@@ -17,7 +17,7 @@ from diffusion_planner.simulation.recovery import Verdicts, judge
 from diffusion_planner.simulation.rollouts import Recording, Rollouts, Starts
 from diffusion_planner.simulation.score import Terms, find_facts, terms_of
 from diffusion_planner.simulation.settings import Driving
-from diffusion_planner.simulation.starts import recovery_starts, scored_starts, spread
+from diffusion_planner.simulation.starts import SCORED_STEPS, recovery_starts, scored_starts, spread
 
 MOVES_OFF = 10.0  # metres that a recording must cover for a start at rest to test pulling away
 _AT_ONCE = {"cpu": 256, "cuda": 2048}  # rollouts held in memory
@@ -93,27 +93,38 @@ class Assessment:
 def assess(
     planner: Driver, course: Course, driving: Driving, device: torch.device, worst: int = 0
 ) -> Assessment:
-    """Drive the course. Of the scored rollouts that fall short of 1, the `worst` are kept."""
+    """Drive the course. Up to `worst` scored rollouts are kept, to be watched."""
 
     def drive(starts: Starts) -> Iterator[tuple[Tensor, Rollouts]]:
         for rows in filter(len, torch.arange(len(starts.tick)).split(_AT_ONCE[device.type])):
             yield rows, roll_out(planner, course.recordings, starts[rows], driving, device)
 
     outcomes: list[Outcomes] = []
-    kept: list[tuple[float, int, Rollouts]] = []
+    kept: dict[int, Rollouts] = {}
     for rows, rollouts in drive(course.scored):
         outcomes.append(_outcomes(course.recordings, rollouts).to("cpu"))
-        scores = outcomes[-1].terms.score
-        for row in scores.argsort(stable=True)[: min(worst, int((scores < 1).sum()))].tolist():
-            kept.append((float(scores[row]), int(rows[row]), rollouts[[row]][0].to("cpu")))
-        kept = sorted(kept, key=lambda each: each[:2])[:worst]
+        first = int(rows[0])
+        places = _worst(course.scored, joined(outcomes), [*kept, *rows.tolist()], worst)
+        kept = {n: kept.get(n) or rollouts[[n - first]][0].to("cpu") for n in places}
     verdicts = [judge(course.recordings, each).to("cpu") for _, each in drive(course.recovery)]
     return Assessment(
         course,
         joined(outcomes) if outcomes else None,
         joined(verdicts) if verdicts else None,
-        [each[1:] for each in kept],
+        list(kept.items()),
     )
+
+
+def _worst(starts: Starts, outcomes: Outcomes, places: list[int], count: int) -> list[int]:
+    """The lowest scores short of 1, but for hopeless starts and near copies of a worse rollout."""
+    scores = outcomes.terms.score.masked_fill(outcomes.starts_off_road, 1).tolist()
+    drive, tick = starts.recording.tolist(), starts.tick.tolist()
+    chosen: list[int] = []
+    for n in sorted(places, key=scores.__getitem__):
+        copy = any(drive[m] == drive[n] and abs(tick[m] - tick[n]) < SCORED_STEPS for m in chosen)
+        if len(chosen) < count and scores[n] < 1 and not copy:
+            chosen.append(n)
+    return chosen
 
 
 def _outcomes(recordings: Sequence[Recording], rollouts: Rollouts) -> Outcomes:

@@ -140,3 +140,13 @@ def test_pulling_away_and_stopping_count_only_where_they_are_asked_for():
         assert (figures["stops_at_red"].mean, figures["stops_at_red"].rollouts) == (0, 1)
     assert [row for row, _ in coast.worst] == [0, 2]
     assert coast.minus(replay)["pulls_away"].mean == -1
+
+
+@pytest.mark.parametrize("at_once", [2, 100])
+def test_the_worst_are_neither_hopeless_nor_copies(monkeypatch, at_once):
+    monkeypatch.setattr("diffusion_planner.simulation.assess._AT_ONCE", {"cpu": at_once})
+    paths = [lambda t: poses(5 * t, 30.0), lambda t: poses(0.5 * t), lambda t: poses(5 * t)]
+    course = choose_course([recording(path=path, ticks=161) for path in paths], recovery=0)
+    driving = Driving(tracker="perfect", replan_interval=40)
+    worst = assess(planners.stand_still, course, driving, CPU, worst=5).worst
+    assert [(row, int(each.starts.recording)) for row, each in worst] == [(4, 2), (2, 1)]
