@@ -68,7 +68,7 @@ class RenderOptions(Options):
     )
     skip: float = option(0.0, help="seconds to drive before the video begins", ge=0, le=86_400)
     offset: float = option(0.0, help="start so many metres to the left", ge=-20, le=20)
-    turn: float = option(0.0, help="start turned so many degrees to the left", ge=-180, le=180)
+    turn: float = option(0.0, help="start turned so many radians to the left", ge=-3.2, le=3.2)
     out: Path | None = option(None, help="the .webm to write (default: the drive's name, here)")
     device: str = option("auto", help=_DEVICE)
     driving: Driving = field(default_factory=Driving)

@@ -1,7 +1,6 @@
 """`render`: a video of a drive, with planners planning over it or driving it."""
 
 import difflib
-import math
 from pathlib import Path
 
 import torch
@@ -82,7 +81,7 @@ def _driven(
     options: RenderOptions,
     device: torch.device,
 ) -> Clip:
-    values = 0, start, steps, options.offset, math.radians(options.turn)
+    values = 0, start, steps, options.offset, options.turn
     starts = Starts(*(torch.tensor([value]) for value in values))
     rollout = roll_out(planner, [recording], starts, options.driving, device)[0]
     skipped, driven = round(options.skip / DT), int(rollout.valid.sum()) - 1
