@@ -31,7 +31,7 @@ from diffusion_planner.simulation.red_lights import SET_BACK
 from diffusion_planner.world.rows import joined
 
 UNPOSTED_SPEED = 10.0  # m/s where a lane has no limit
-LATERAL_ACCELERATION, EASING = 2.0, 1.0  # m/s² in a bend, and to slow down for one
+LATERAL_ACCELERATION, EASING = 1.5, 1.0  # m/s² in a bend, and to slow down for one
 MARGIN = 0.2  # metres that the ego keeps on either side
 FORESIGHT = 4  # seconds for which crossing road users are expected to go straight on
 _STATIONS = 128  # a metre apart

@@ -73,5 +73,5 @@ def test_rules_slow_down_for_a_bend():
     road_map.lanes.center[1, :, :2] = (bend(torch.arange(20.0) * 2, 12.5) + poses(40.0))[:, :2]
     result = drive(RULES, recording(road_map), steps=80, replan_interval=3, tracker="perfect")
     lateral = result.speed[result.pose[:, 0] > 43] ** 2 / 12.5
-    assert lateral.min() > 1.4 and lateral.max() < 2.2
+    assert lateral.min() > 1.0 and lateral.max() < 1.7
     assert (result.pose[-1, :2] - torch.tensor([40, 12.5])).norm() == pytest.approx(12.5, abs=0.15)
