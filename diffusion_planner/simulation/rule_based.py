@@ -33,7 +33,7 @@ from diffusion_planner.world.rows import joined
 UNPOSTED_SPEED = 10.0  # m/s where a lane has no limit
 LATERAL_ACCELERATION, EASING = 1.5, 1.0  # m/s² in a bend, and to slow down for one
 MARGIN = 0.2  # metres that the ego keeps on either side
-FORESIGHT = 4  # seconds for which crossing road users are expected to go straight on
+FORESIGHT = 4  # road users are placed now and at each of the next seconds, going straight on
 _STATIONS = 128  # a metre apart
 _STRIDE = 5  # steps with one acceleration
 

@@ -93,14 +93,13 @@ def test_on_a_hill_the_recorded_future_leads_to_the_recorded_scenes():
     one = hill()
     recorded = observe(one.road_map, one.drive, torch.arange(START, START + 35))
     futures = iter(recorded.ego.future)
-    spy = Spy(ego_only(lambda scene: next(futures)[None]))
-    drive(spy, one, steps=35, tracker="perfect")
     replayed = roll_out(Replay(), [one], starts(steps=35), PERFECT, CPU)
     seen = scenes_seen([one], replayed, PERFECT, torch.zeros(35).long(), torch.arange(35))
-    for index, scene in enumerate(spy.scenes):
-        expected = without_motion(recorded[index])
-        assert_same_scene(without_motion(seen[index]), expected)
-        assert_same_scene(without_motion(scene[0]), expected, 0.02)  # a plan has no pitch or roll
+    for index in range(35):
+        assert_same_scene(without_motion(seen[index]), without_motion(recorded[index]))
+    # Plans in the ego's frame lack pitch and roll, so their errors add up a little.
+    planned = drive(ego_only(lambda scene: next(futures)[None]), one, 35, tracker="perfect")
+    assert ((planned.pose - replayed.pose[0]).abs() < torch.tensor([0.01, 0.01, 0.001])).all()
 
 
 def test_an_ego_that_lags_takes_the_height_of_its_place():
