@@ -15,11 +15,10 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from benchmarks.town import packed, town_scenes
+from benchmarks.town import command, packed, town_scenes
 from diffusion_planner.augment import quintic
 from diffusion_planner.augment.apply import augment
 from diffusion_planner.augment.options import AugmentOptions
-from diffusion_planner.cli.main import COMMANDS, call
 from diffusion_planner.core.draws import Draws
 from diffusion_planner.evaluation.metrics import measure
 from diffusion_planner.evaluation.planners import load_planner
@@ -59,12 +58,6 @@ def score(run: Path, recorded: Scene, displaced: Scene) -> dict[str, float]:
         "displaced_lateral": recovery["lateral"],
     }
     return {name: float(values.mean()) for name, values in figures.items()}
-
-
-def command(name: str, *arguments: object, **flags: object) -> None:
-    """Run a `diffusion-planner` command."""
-    words = [*map(str, arguments), *(f"--{flag}={value}" for flag, value in flags.items())]
-    call(COMMANDS[name], words, name)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from diffusion_planner.cli.main import COMMANDS, call
 from diffusion_planner.ingest.convert import convert
 from diffusion_planner.ingest.options import ConvertOptions
 from diffusion_planner.scene.lists import read_path_list
@@ -10,6 +11,12 @@ from diffusion_planner.scene.pack import pack
 from diffusion_planner.scene.store import SceneStore
 from diffusion_planner.synthetic.options import SynthesizeOptions
 from diffusion_planner.synthetic.synthesize import synthesize
+
+
+def command(name: str, *arguments: object, **flags: object) -> None:
+    """Run a `diffusion-planner` command."""
+    words = [*map(str, arguments), *(f"--{flag}={value}" for flag, value in flags.items())]
+    call(COMMANDS[name], words, name)
 
 
 def town_scenes(root: Path, minutes: float, seed: int = 0) -> Path:

@@ -1,8 +1,10 @@
 """Train on every visible GPU: the same as `diffusion-planner train`."""
 
+import os
 import sys
 
 from diffusion_planner.cli.main import COMMANDS, run
 
 if __name__ == "__main__":
-    sys.exit(run(COMMANDS["train"], sys.argv[1:], "train_run.py"))
+    root = "--closed_loop_npz_root=" + os.environ.get("CLOSED_LOOP_NPZ_ROOT", "")
+    sys.exit(run(COMMANDS["train"], [root, *sys.argv[1:]], "train_run.py"))

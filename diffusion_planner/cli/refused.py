@@ -7,12 +7,9 @@ _SIZES = (
     "static_objects_state_dim lane_num lane_len route_num route_len polygon_num polygon_len "
     "line_string_num line_string_len"
 )
-_OPEN_LOOP = "this release validates in open loop only"
 
 TRAIN = {
     **dict.fromkeys(_SIZES.split(), "array sizes are the Autoware node's, and padding is free"),
     "encoder_mixer_depth": "this network has no mixer; see --preset",
     "port": "`train` finds a free port itself, and torchrun has --master_port",
-    "closed_loop_npz_root": _OPEN_LOOP,
-    "closed_loop_replan_interval": _OPEN_LOOP,
 }

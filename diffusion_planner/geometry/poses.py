@@ -50,7 +50,8 @@ def poses_from_frame(poses: Tensor, frame: Tensor) -> Tensor:
 
 def widen(poses: Tensor) -> Tensor:
     """(..., 3) poses as (..., 4): x, y, cos, sin."""
-    return torch.cat([poses[..., :2], direction(poses[..., 2])], -1)
+    x, y, heading = poses.unbind(-1)
+    return torch.stack([x, y, heading.cos(), heading.sin()], -1)
 
 
 def narrow(poses: Tensor) -> Tensor:

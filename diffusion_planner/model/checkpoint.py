@@ -56,6 +56,18 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if not isinstance(checkpoint, dict) or checkpoint.get("format") != FORMAT:
         raise InputError(foreign)
     check_version(path, checkpoint["version"], FORMAT_VERSION)
+    with torch.device("meta"):
+        expected = _network(checkpoint).state_dict()
+    weights = planning_weights(checkpoint)
+    for name in sorted(expected.keys() | weights.keys()):
+        if (
+            name not in weights
+            or name not in expected
+            or weights[name].shape != expected[name].shape
+        ):
+            raise InputError(
+                f"{path}: its weights do not fit this release's network, at {name}; train again"
+            )
     return checkpoint
 
 
@@ -67,7 +79,11 @@ def planning_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
 def load_network(path: Path) -> Network:
     """The network of a checkpoint, on the CPU."""
     checkpoint = load_checkpoint(path)
-    options = ModelOptions.from_flat(checkpoint["model_options"])
-    network = Network(options, checkpoint["normalization"])
+    network = _network(checkpoint)
     network.load_state_dict(planning_weights(checkpoint))
     return network
+
+
+def _network(checkpoint: Checkpoint) -> Network:
+    options = ModelOptions.from_flat(checkpoint["model_options"])
+    return Network(options, checkpoint["normalization"])

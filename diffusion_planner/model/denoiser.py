@@ -33,6 +33,7 @@ class Context:
     memories: list[Memory]  # each layer's, of the scene
     controls: Tensor  # (A, `trajectory.CONTROLS`) of the first guess
     guess: Tensor  # (A, 80, 3) its poses
+    guessed_sample: Tensor  # (A, 80, 4) those as a clean sample, without a gradient
 
 
 class Denoiser(nn.Module):
@@ -75,17 +76,18 @@ class Denoiser(nn.Module):
         return self._decode(packing.by_kind(tokens), readings, context)
 
     @in_float32
-    def _guess(self, encoding: Encoding) -> tuple[Tensor, Tensor]:
+    def _guess(self, encoding: Encoding) -> tuple[Tensor, ...]:
         agents = encoding.agents
         egos = torch.cat([encoding.tokens[: agents.egos], encoding.cues], -1)
         others = encoding.tokens[agents.egos : len(agents.pose)]
         controls = torch.cat([self.ego_guess(egos), self.neighbor_guess(others)])
-        return controls, self.to_poses(controls, agents)
+        poses = self.to_poses(controls, agents)
+        return controls, poses, self.normalizer(poses.detach(), agents)
 
     @in_float32
     def _embed(self, noisy: Tensor, time: Tensor, context: Context) -> tuple[Tensor, ...]:
         alpha, sigma = self.schedule.levels(time)
-        agents, guess = context.encoding.agents, context.guess.detach()
+        agents, guess = context.encoding.agents, context.guessed_sample
         readings = self.normalizer.read(noisy, guess, alpha, sigma, agents)
         waves = torch.arange(1, _TIME_WAVES + 1, device=time.device) / 5
         phase = (alpha / sigma).log()[:, None] * waves

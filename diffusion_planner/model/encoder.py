@@ -1,14 +1,18 @@
 """The scene encoder: one token for each real element, fused by self-attention."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from diffusion_planner.core.draws import Draws
 from diffusion_planner.model import features
 from diffusion_planner.model.agents import Agents
-from diffusion_planner.model.layers import Attention, drop_path, in_float32, mlp
+from diffusion_planner.model.hazards import Users
+from diffusion_planner.model.layers import Attention, Memory, drop_path, in_float32, mlp
 from diffusion_planner.model.options import ModelOptions
 from diffusion_planner.model.packing import Census, Packing
 from diffusion_planner.model.route import RouteAhead
@@ -51,12 +55,26 @@ class Encoder(nn.Module):
         projected, speed, cues = self._project(scene, at, draws)
         agents = Agents.of(speed, scene.neighbors, at["neighbors"], census.crowd)
         packing = Packing.of(len(cues), [owner for owner, _ in at.values()], census.longest)
-        embedded = [self.embed[name](rows) for name, rows in projected.items()]
-        tokens = packing.by_scene(torch.cat(embedded)).float()
-        rate = self.options.encoder_drop_path_rate
-        for index, block in enumerate(self.blocks):
-            tokens = block(tokens, packing, drop_path(draws, f"encoder {index}", rate, packing))
-        return Encoding(packing.by_kind(self.norm(tokens)), packing, agents, cues)
+        tokens = torch.cat([self.embed[name](rows) for name, rows in projected.items()]).float()
+        return Encoding(
+            self.norm(self._fuse(tokens, packing, agents, draws)), packing, agents, cues
+        )
+
+    def _fuse(
+        self, tokens: Tensor, packing: Packing, agents: Agents, draws: Draws | None
+    ) -> Tensor:
+        """The last layer updates only the agents, which are few, and all that is decoded."""
+        rate, own = self.options.encoder_drop_path_rate, agents.packing
+        *early, last = cast(Iterable[_Block], self.blocks)
+        rows = packing.by_scene(tokens)
+        for index, block in enumerate(early):
+            rows = block(rows, packing, drop_path(draws, f"encoder {index}", rate, packing))
+        if early:
+            tokens = packing.by_kind(rows)
+        movers, still = tokens.split([len(own.scene), len(tokens) - len(own.scene)])
+        memory = last.attention.remember(last.attention_norm(rows), packing)
+        movers = last(own.by_scene(movers), own, drop_path(draws, "encoder", rate, own), memory)
+        return torch.cat([own.by_kind(movers), still])
 
     @in_float32
     def _project(
@@ -64,22 +82,25 @@ class Encoder(nn.Module):
     ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         speed = features.ego_speed(scene.ego.past)
         ahead = RouteAhead.of(scene.route)
-        cues = features.cues(speed, scene.route, ahead)
+        users = Users.of(scene, ahead)
+        cues = features.cues(scene, speed, ahead, users)
         history = torch.full_like(speed, self.options.use_ego_history, dtype=torch.bool)
         if draws is not None:
             history &= draws.uniform("ego history") >= self.options.ego_history_dropout_rate
 
         others, owner = scene.neighbors[at["neighbors"]], at["neighbors"][0]
         spans = ahead.lane_start[at["route"]], ahead.lane_end[at["route"]]
+        lanes, areas = (
+            ahead.locate(pad(points.mean(2), (0, 1)))
+            for points in (scene.lanes.center, scene.polygons.points)
+        )
         rows = {
             "ego": features.ego(scene, cues, speed, history, self.options.use_turn_indicators),
-            "neighbors": features.neighbors(
-                others, ahead.locate(others.past[:, -1], owner), speed[owner]
-            ),
+            "neighbors": features.neighbors(others, users[at["neighbors"]], speed[owner]),
             "static_objects": features.static_objects(scene.static_objects[at["static_objects"]]),
-            "lanes": features.lanes(scene.lanes[at["lanes"]]),
+            "lanes": features.lanes(scene.lanes[at["lanes"]], lanes[at["lanes"]]),
             "route": features.route(scene.route[at["route"]], *spans),
-            "polygons": features.polygons(scene.polygons[at["polygons"]]),
+            "polygons": features.polygons(scene.polygons[at["polygons"]], areas[at["polygons"]]),
             "lines": features.lines(scene.lines[at["lines"]]),
         }
         return {name: self.project[name](values) for name, values in rows.items()}, speed, cues
@@ -91,6 +112,8 @@ class _Block(nn.Module):
         self.attention_norm, self.attention = nn.LayerNorm(width), Attention(width, heads)
         self.mlp_norm, self.mlp = nn.LayerNorm(width), mlp(width, 4 * width, width)
 
-    def forward(self, tokens: Tensor, packing: Packing, keep: Tensor | float) -> Tensor:
-        tokens = tokens + keep * self.attention(self.attention_norm(tokens), packing)
+    def forward(
+        self, tokens: Tensor, packing: Packing, keep: Tensor | float, memory: Memory | None = None
+    ) -> Tensor:
+        tokens = tokens + keep * self.attention(self.attention_norm(tokens), packing, memory)
         return tokens + keep * self.mlp(self.mlp_norm(tokens))

@@ -12,6 +12,8 @@ from torch.nn.functional import one_hot
 
 from diffusion_planner.core.records import masked
 from diffusion_planner.geometry.poses import direction, poses_in_frame, rotate
+from diffusion_planner.model import hazards
+from diffusion_planner.model.hazards import NEAR_STATIONS, NOTHING, Users
 from diffusion_planner.model.route import STATIONS, RouteAhead, station_distances
 from diffusion_planner.scene import layout
 from diffusion_planner.scene.layout import DT, AgentKind, BoundType, Indicator, Light, LineKind
@@ -21,15 +23,17 @@ _STRIDE = 3  # steps between the history samples read
 _SPEED_STEPS = 4  # steps of history that give the present speed
 
 _PLACE, _REACH = 6, 4
-CUES = 1 + 2 + 5 * STATIONS + _REACH + 1
+_BESIDE = _REACH + 2
+_APPROACH = _REACH + 3
+CUES = 5 + 4 * STATIONS + 4 * NEAR_STATIONS + 7 * _APPROACH + 6
 _LANE = _PLACE + 6 * layout.LANE_POINTS + 2 * len(BoundType) + len(Light) + 2
 WIDTHS = {
     "ego": CUES + 3 * 10 + 1 + 3 * 10 + 3 + 5,
-    "neighbors": _PLACE + 2 + 7 * 11 + 2 + len(AgentKind) + _REACH + 6,
+    "neighbors": _PLACE + 2 + 7 * 11 + 2 + len(AgentKind) + _APPROACH + 7 + NEAR_STATIONS,
     "static_objects": _PLACE + 2 + 2 + layout.STATIC_KINDS,
-    "lanes": _LANE,
+    "lanes": _LANE + _BESIDE,
     "route": _LANE + 2 * _REACH,
-    "polygons": _PLACE + 2 * layout.POLYGON_POINTS,
+    "polygons": _PLACE + 2 * layout.POLYGON_POINTS + _BESIDE,
     "lines": _PLACE + 2 * layout.LINE_POINTS + len(LineKind) + 2 * _PLACE,
 }
 
@@ -42,24 +46,43 @@ def ego_speed(past: Tensor) -> Tensor:
     return (travelled * (fourth * age - third * age**2)).sum(-1) / (second * fourth - third**2)
 
 
-def cues(speed: Tensor, route: Lanes, ahead: RouteAhead) -> Tensor:
+def cues(scene: Scene, speed: Tensor, ahead: RouteAhead, users: Users) -> Tensor:
     """(B, `CUES`): the ego's speed and the road ahead, which also bypass the trunk."""
-    distance = station_distances(speed.device)
-    lit = route.valid & ((route.light == Light.RED) | (route.light == Light.AMBER))
-    to_light = ahead.lane_start.masked_fill(~lit | (ahead.lane_start < 0), torch.inf)
-    to_light = torch.nn.functional.pad(to_light, (0, 1), value=torch.inf).amin(-1)
+    distance, (offset, heading) = station_distances(speed.device), ahead.pose[:, 0, 1:].unbind(-1)
+    bend = ahead.pose[..., 2].diff(dim=-1, prepend=ahead.pose[:, :1, 2]).abs()
+    radius = distance.diff(prepend=distance[:1] - 1) / bend.clamp(min=1e-4)
+    limited = ahead.valid & (ahead.speed_limit > 0)
+
+    def slowing(speeds: Tensor) -> Tensor:
+        """The braking that reaches every station at no more than its speed."""
+        needed = (speed[:, None].square() - speeds.square()) / (2 * distance + 8)
+        return needed.amax(-1).clamp(-2, 3)
+
+    crossing = users.crossing(scene.neighbors.kind[:, :, -1])
+    to_crossing = distance[:NEAR_STATIONS].where(crossing > 0.3, NOTHING).amin(-1)
+    gap, lead_speed, lead_change = users.lead()
+    stops = [hazards.to_light(scene, ahead, light) for light in (Light.RED, Light.AMBER)]
+    stops += [hazards.to_light(scene, ahead, Light.GREEN), hazards.to_stop_line(scene, ahead)]
+    stops += (to_crossing - hazards.front(scene)[:, None]).unbind(-1)
     return _row(
         speed / 5,
-        ahead.pose[:, 0, 1].clamp(-4, 4),
-        (5 * ahead.pose[:, 0, 2]).clamp(-4, 4),
+        speed.tanh(),
+        offset.clamp(-4, 4),
+        (5 * heading).clamp(-4, 4),
+        (5 * offset / (speed.abs() + 2)).clamp(-4, 4),
         ahead.pose[..., 2],
-        (ahead.pose[..., 2].diff(dim=-1, prepend=ahead.pose[:, :1, 2]).abs() * 3).tanh(),
-        masked(ahead.speed_limit - speed[:, None], ahead.valid & (ahead.speed_limit > 0)) / 5,
-        ahead.valid & ((ahead.light == Light.RED) | (ahead.light == Light.AMBER)),
+        (3 * bend).tanh(),
+        masked(ahead.speed_limit - speed[:, None], limited) / 5,
         ~ahead.valid & (distance > 0),
-        1 - _reach(to_light),
-        (speed.square() / (2 * (to_light - 4).clamp(min=0.5))).tanh(),  # braking to stop there
-    )
+        slowing(ahead.speed_limit.where(limited, NOTHING)),
+        slowing((2 * radius).sqrt()),  # at 2 m/s² sideways
+        masked(ahead.speed_limit[:, 0] - speed, limited[:, 0]).tanh(),
+        users.narrowing(),
+        crossing,
+        *(_approach(each, speed, torch.zeros_like(speed)) for each in stops),
+        _approach(gap, speed, lead_speed),
+        *(masked(e, gap < 60) for e in (lead_speed.tanh(), (speed - lead_speed) / 3, lead_change)),
+    ).clamp(-8, 8)
 
 
 def ego(scene: Scene, cues: Tensor, speed: Tensor, history: Tensor, indicators: bool) -> Tensor:
@@ -81,28 +104,29 @@ def ego(scene: Scene, cues: Tensor, speed: Tensor, history: Tensor, indicators: 
     )
 
 
-def neighbors(rows: Neighbors, on_route: Tensor, ego_speed: Tensor) -> Tensor:
-    """Rows for T neighbours, given their (T, 3) `RouteAhead.locate` and their (T,) ego's speed."""
-    now, velocity = rows.past[:, -1], rows.velocity[:, -1]
+def neighbors(rows: Neighbors, users: Users, ego_speed: Tensor) -> Tensor:
+    """Rows for T neighbours, given their (T,) measures and their ego's speed."""
+    now = rows.past[:, -1]
     own = poses_in_frame(rows.past[:, ::_STRIDE], now[:, None])
     own_velocity = rotate(rows.velocity[:, ::_STRIDE], -now[:, None, 2])
     history = [own[..., :2] / 10, direction(own[..., 2]), own_velocity / 5]
     history.append(torch.ones_like(own[..., :1]))
-    along, offset, turn = on_route.unbind(-1)
-    in_the_way = torch.exp(-((offset / 2) ** 4)) * (along > 0)
-    closing = ego_speed - velocity.norm(dim=-1) * turn.cos()
+    in_the_way = torch.exp(-2 * users.room.relu()) * (users.gap > -3)
+    along = users.speed * users.turn.cos()
     return _row(
         _place(now[:, :2]),
         direction(now[:, 2]),
         masked(torch.cat(history, -1), rows.past_valid[:, ::_STRIDE]),
         rows.size[:, -1] / 3,
         one_hot(rows.kind[:, -1], len(AgentKind)),
-        _reach(along),
-        (offset / 3).tanh(),
-        direction(turn),
-        closing / 5,
+        _approach(users.gap, ego_speed, along),
+        (users.offset / 3).tanh(),
+        users.room.tanh(),
+        direction(users.turn),
+        (ego_speed - along) / 5,
         2 * in_the_way,
-        2 * in_the_way * torch.exp(-along.abs() / 30),
+        2 * in_the_way * torch.exp(-users.gap.abs() / 30),
+        2 * torch.exp(-users.arrival / 4),
     )
 
 
@@ -112,8 +136,12 @@ def static_objects(rows: StaticObjects) -> Tensor:
     return _row(_place(rows.pose[:, :2]), direction(rows.pose[:, 2]), rows.size / 3, kind)
 
 
-def lanes(rows: Lanes) -> Tensor:
-    """Rows for T lanes."""
+def lanes(rows: Lanes, on_route: Tensor) -> Tensor:
+    """Rows for T lanes, given the (T, 3) `RouteAhead.locate` of their middles."""
+    return _row(_lane(rows), _beside(on_route))
+
+
+def _lane(rows: Lanes) -> Tensor:
     return _row(
         _outline(rows.center),
         (rows.left - rows.center) / 4,
@@ -128,12 +156,12 @@ def lanes(rows: Lanes) -> Tensor:
 
 def route(rows: Lanes, start: Tensor, end: Tensor) -> Tensor:
     """Rows for T route lanes that span (T,) distances along the route."""
-    return _row(lanes(rows), _reach(start), _reach(end))
+    return _row(_lane(rows), _reach(start), _reach(end))
 
 
-def polygons(rows: Polygons) -> Tensor:
-    """Rows for T intersection areas."""
-    return _outline(rows.points)
+def polygons(rows: Polygons, on_route: Tensor) -> Tensor:
+    """Rows for T intersection areas, given the (T, 3) `RouteAhead.locate` of their middles."""
+    return _row(_outline(rows.points), _beside(on_route))
 
 
 def lines(rows: Lines) -> Tensor:
@@ -154,6 +182,20 @@ def _place(points: Tensor) -> Tensor:
 def _reach(distance: Tensor) -> Tensor:
     """(T,) distances at four scales."""
     return torch.stack([(distance / scale).tanh() for scale in (4, 12, 35, 100)], -1)
+
+
+def _beside(on_route: Tensor) -> Tensor:
+    along, offset, _ = on_route.unbind(-1)
+    return _row(_reach(along), (offset / 4).tanh(), 2 * torch.exp(-(offset / 5).square()))
+
+
+def _approach(gap: Tensor, speed: Tensor, its_speed: Tensor) -> Tensor:
+    """(T,) gaps to something ahead: how near it is, how soon it is reached, and the braking that
+    would end 1 m short of it."""
+    closing = (speed.square() - its_speed.relu().square()).relu()
+    braking = (closing / (2 * (gap - 1).clamp(min=0.25))).clamp(max=6)
+    time = gap.relu() / speed.clamp(min=0.3)
+    return _row(1 - _reach(gap), 2 * torch.exp(-time / 3), braking / 2, (braking - 2.5).tanh())
 
 
 def _outline(points: Tensor) -> Tensor:

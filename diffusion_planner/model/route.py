@@ -38,7 +38,6 @@ class RouteAhead(Record):
 
     valid: Tensor  # (B, 32) whether the route reaches the station
     pose: Tensor  # (B, 32, 3); headings run on past ±π, and the last pose holds where not valid
-    light: Tensor  # (B, 32) `Light`
     speed_limit: Tensor  # (B, 32)
     lane_start: Tensor  # (B, R) metres along the route to each of its lanes
     lane_end: Tensor  # (B, R)
@@ -66,22 +65,21 @@ class RouteAhead(Record):
         return cls(
             valid=ahead < end[:, -1:],
             pose=make_pose(points, turns.cumsum(-1)),
-            light=route.light[scene, lane],
             speed_limit=route.speed_limit[scene, lane],
             lane_start=(end - length)[:, ::per_lane][:, :slots],
             lane_end=end[:, per_lane - 1 :: per_lane][:, :slots],
         )
 
-    def locate(self, poses: Tensor, scene: Tensor) -> Tensor:
-        """(T, 3) poses in the given (T,) scenes as: distance along, offset left, heading against.
+    def locate(self, poses: Tensor) -> Tensor:
+        """(B, N, 3) poses as: distance along, offset to the left, heading against.
 
         Zero in a scene with no route.
         """
-        stations = self.pose[scene]
-        nearest = (stations[..., :2] - poses[:, None, :2]).square().sum(-1).argmin(-1)
-        local = poses_in_frame(poses, self.pose[scene, nearest])
-        along = local[:, :1] + station_distances(poses.device)[nearest, None]
-        return masked(torch.cat([along, local[:, 1:]], -1), self.valid[scene, 0])
+        apart = self.pose[:, None, :, :2] - poses[:, :, None, :2]
+        nearest = (apart[..., 0].square() + apart[..., 1].square()).argmin(-1)
+        local = poses_in_frame(poses, self.pose.gather(1, nearest[..., None].expand(-1, -1, 3)))
+        along = local[..., :1] + station_distances(poses.device)[nearest, None]
+        return masked(torch.cat([along, local[..., 1:]], -1), self.valid[:, 0])
 
 
 def _own_place(start: Tensor, span: Tensor, distance: Tensor) -> Tensor:

@@ -34,15 +34,15 @@ class Normalizer(nn.Module):
     def read(
         self, noisy: Tensor, guess: Tensor, alpha: Tensor, sigma: Tensor, agents: Agents
     ) -> Tensor:
-        """(A, `READINGS`): what a noisy sample at (A,) levels says beyond (A, 80, 3) guessed poses.
+        """(A, `READINGS`): what a noisy sample at (A,) levels says beyond a guessed clean one.
 
         The difference is averaged over half seconds, turned into the agent's frame and shrunk by
         its signal-to-noise ratio. So it has unit size once the sample is clean, and vanishes
         while the sample is all noise, or agrees with the guess.
         """
         alpha, sigma, std = alpha[:, None, None], sigma[:, None, None], self.std[_kind(agents)]
-        difference = (noisy - alpha * self(guess, agents)) * std
-        windows = difference.unflatten(1, (-1, _WINDOW)).mean(2).unflatten(-1, (2, 2))
+        difference = noisy - alpha * guess
+        windows = (difference.unflatten(1, (-1, _WINDOW)).mean(2) * std).unflatten(-1, (2, 2))
         own = rotate(windows, -agents.pose[:, 2, None, None]).flatten(2)
         time = future_times(noisy.device)[_WINDOW - 1 :: _WINDOW, None]
         typical = torch.cat([(0.1 * time**2).expand(-1, 2), (0.02 * time).expand(-1, 2)], -1)
@@ -61,7 +61,8 @@ def drive(controls: Tensor, agents: Agents) -> Tensor:
     time = future_times(controls.device) - DT / 2
     reach = 4 * (time / 3 + 0.05).tanh()  # m/s that a control of 1 changes
     speed = _without_reversing(agents.speed[:, None] + reach * _over_time(surge, time), agents)
-    velocity = torch.stack([speed, 0.1 * reach * _over_time(slip, time)], -1)
+    sideways = 0.1 * reach * _over_time(slip, time) * _kind(agents)[:, None]  # a rear axle has none
+    velocity = torch.stack([speed, sideways], -1)
 
     travelled = speed.detach().abs().cumsum(-1) * DT
     heading = _over_distance(turn, travelled)
@@ -97,10 +98,13 @@ def _over_time(knots: Tensor, time: Tensor) -> Tensor:
 def _over_distance(knots: Tensor, distance: Tensor) -> Tensor:
     """Headings at the route's stations, zero at the first, interpolated at (A, 80) distances."""
     index = torch.arange(STATIONS, device=knots.device)
+    knots = knots * (index / 6).tanh()
     position = station_index(distance).nan_to_num().clamp(max=STATIONS - 1)
-    # Weights for every station, since the gradient of a gather would sort to stay deterministic.
-    weights = (1 - (position[..., None] - index).abs()).clamp(min=0)
-    return (weights * (knots * (index / 6).tanh())[:, None]).sum(-1)
+    if knots.is_cuda and knots.requires_grad:  # there a gather's gradient sorts, to be repeatable
+        return ((1 - (position[..., None] - index).abs()).relu() * knots[:, None]).sum(-1)
+    before = position.floor().clamp(max=STATIONS - 2)
+    low, high = knots.gather(1, before.long()), knots.gather(1, before.long() + 1)
+    return low + (high - low) * (position - before)
 
 
 def _kind(agents: Agents) -> Tensor:

@@ -28,7 +28,7 @@ def border_intrusion(plan: Tensor, scene: Scene, options: LossOptions) -> Tensor
     rows = torch.arange(len(plan), device=plan.device)[:, None, None]
 
     def gap(footprints: Boxes) -> Tensor:
-        distance = (footprints.pose[:, :, None, :2].detach() - middles[:, None]).square().sum(-1)
+        distance = torch.cdist(footprints.pose[..., :2].detach(), middles)
         near = distance.topk(min(_NEAREST_SEGMENTS, middles.shape[1]), largest=False).indices
         segments = Boxes.of_segments(start[rows, near], end[rows, near])
         gaps = separation(footprints[:, :, None], segments)

@@ -1,9 +1,12 @@
 """The scenes of a run, and the order in which it meets them."""
 
+import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from diffusion_planner.core.draws import stream_key
 from diffusion_planner.core.errors import InputError
@@ -11,36 +14,75 @@ from diffusion_planner.scene.arrays import Array
 from diffusion_planner.scene.lists import read_path_list
 from diffusion_planner.scene.pack import pack
 from diffusion_planner.scene.store import SceneStore
-from diffusion_planner.training.options import DEFAULT_EPOCHS, OptimizationOptions, TrainOptions
+from diffusion_planner.simulation.assess import Course, choose_course
+from diffusion_planner.simulation.recordings import recordings_from
+from diffusion_planner.training.options import (
+    CLOSED_LOOP_ROLLOUTS,
+    DEFAULT_EPOCHS,
+    OptimizationOptions,
+    TrainOptions,
+)
 
 
 @dataclass(frozen=True)
 class Data:
-    """Both packed lists."""
+    """Both packed lists, and the held-out rollouts, if there are to be any."""
 
     train: SceneStore
     valid: SceneStore
+    course: Course | None
+    course_digest: str  # empty unless the course has a source of its own
 
     def digests(self) -> dict[str, str]:
-        """What each list holds, whatever its files are called."""
-        return {"train_set_list": self.train.digest, "valid_set_list": self.valid.digest}
+        """What each source holds, whatever its files are called."""
+        return {
+            "train_set_list": self.train.digest,
+            "valid_set_list": self.valid.digest,
+            "closed_loop_npz_root": self.course_digest,
+        }
 
 
-def load_data(options: TrainOptions) -> Data:
-    """Read, check and pack both lists."""
-    train, valid = read_path_list(options.train_set_list), read_path_list(options.valid_set_list)
-    held_out = set(map(_identity, valid))
-    if shared := [path for path in train if _identity(path) in held_out]:
+def load_data(options: TrainOptions, device: torch.device) -> Data:
+    """Read, check and pack both lists, and choose the rollouts."""
+    train, root = read_path_list(options.train_set_list), options.closed_loop.closed_loop_npz_root
+    trained_on = set(map(_identity, train))
+
+    def held_out(source: Path) -> list[Path]:
+        paths = read_path_list(source)
+        if shared := [path for path in paths if _identity(path) in trained_on]:
+            raise InputError(
+                f"{shared[0]}: this scene is in both {options.train_set_list} and {source} "
+                f"({len(shared)} in all); `diffusion-planner split` makes two lists that share no "
+                "recording"
+            )
+        return paths
+
+    valid = held_out(options.valid_set_list)
+    source = Path(os.path.expanduser(root)) if root else options.valid_set_list  # noqa: PTH111
+    rollouts, course = options.closed_loop.closed_loop_rollouts, None
+    stride = options.optimization.train_subsample_step
+    valid_store = pack(options.valid_set_list, valid, options.store)
+    if rollouts != 0:
+        count = rollouts or CLOSED_LOOP_ROLLOUTS[device.type]
+        course = _course(source, held_out(source) if root else valid, count)
+    train_store = pack(options.train_set_list, train[::stride], options.store)
+    return Data(train_store, valid_store, course, _digest(course) if course and root else "")
+
+
+def _course(source: Path, scenes: list[Path], rollouts: int) -> Course:
+    recordings = recordings_from(scenes, rollouts)
+    course = choose_course(recordings, rollouts, 0) if recordings else None
+    if not course or not len(course.scored.tick):
         raise InputError(
-            f"{shared[0]}: this scene is in both {options.train_set_list} and "
-            f"{options.valid_set_list} ({len(shared)} in all); `diffusion-planner split` makes "
-            "two lists that share no recording"
+            f"{source}: none of its scenes has a recorded future to drive through; name others "
+            "with --closed_loop_npz_root, or pass --closed_loop_rollouts 0"
         )
-    train = train[:: options.optimization.train_subsample_step]
-    return Data(
-        pack(options.train_set_list, train, options.store),
-        pack(options.valid_set_list, valid, options.store),
-    )
+    return course
+
+
+def _digest(course: Course) -> str:
+    paths = (each.drive.odometry.poses.position.numpy() for each in course.recordings)
+    return hashlib.sha256(b"".join(each.tobytes() for each in paths)).hexdigest()
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.augment.apply import Augmented, augment
+from diffusion_planner.augment.lag import with_steering_lag
+from diffusion_planner.augment.pace import with_pace
 from diffusion_planner.core.draws import Draws
 from diffusion_planner.core.graphs import Captured
 from diffusion_planner.model.capacity import Capacity
@@ -48,7 +50,7 @@ class Gradient:
         self.flat = self.weights[0].new_zeros(starts.pop())
         for weight, start in zip(self.weights, starts, strict=True):
             weight.grad = self.flat[start : start + weight.numel()].view_as(weight)
-        self._augmentation = options.augmentation
+        self._augmentation, self._feedback = options.augmentation, options.feedback
         self._objective = Objective(network, options.loss)
         self._filled_objective: Callable[[Scene, Draws], Terms] = self._fill_and_score
         if compiled:
@@ -84,8 +86,10 @@ class Gradient:
         self.flat.zero_()
         if not self._augmentation.use_data_augment:
             return scene, None
+        chance, lag = self._feedback.pace_prob, self._feedback.steering_lag
+        scene = with_pace(scene, draws, chance) if chance else scene
         augmented = augment(scene, draws, self._augmentation)
-        return augmented.scene, augmented
+        return with_steering_lag(augmented, lag) if lag else augmented.scene, augmented
 
     def _add(self, terms: Terms) -> Terms:
         loss = torch.stack(list(terms.values())).sum()

@@ -18,7 +18,7 @@ from diffusion_planner.training.run_folder import (
 )
 from diffusion_planner.training.tracking import start_wandb
 
-BEST_BY = "valid_loss_ego_position_lat_loss"
+_SCORE, _LATERAL = "closed_loop_score", "valid_loss_ego_position_lat_loss"
 _SECONDS_BETWEEN_PLOTS = 20
 
 
@@ -67,7 +67,7 @@ class Journal:
         """Save and report one epoch."""
         self._history.append(row)
         copies = [f"epoch{row['epoch']:04d}"] if row["epoch"] % self._keep_every == 0 else []
-        if self._best is None or row[BEST_BY] < self._best[BEST_BY]:
+        if self._best is None or _merit(row) > _merit(self._best):
             self._best = row
             copies.append(BEST)
         progress = {
@@ -82,7 +82,9 @@ class Journal:
         self.say(
             f"epoch {row['epoch']}/{epochs}  loss {row['train_loss']:.4f}  "
             f"ADE {row['valid_ade']:.3f} m  FDE {row['valid_fde']:.3f} m  "
-            f"lateral {row[BEST_BY]:.3f} m  {row['scenes_per_s']:.0f} scenes/s"
+            f"lateral {row[_LATERAL]:.3f} m  "
+            + (f"score {row[_SCORE]:.3f}  " if _SCORE in row else "")
+            + f"{row['scenes_per_s']:.0f} scenes/s"
             + ("  best" if BEST in copies else "")
         )
         for remark in remarks:
@@ -99,7 +101,7 @@ class Journal:
         if self._best:
             model = self.folder.path / BEST / "best_model.pth"
             self.say(f"Best model, from epoch {self._best['epoch']}: {model}")
-        overall = min(self._history, key=lambda row: row[BEST_BY] or 0)
+        overall = max(self._history, key=_merit)
         if overall != self._best:
             self.say(
                 f"Epoch {overall['epoch']} was the best of all; the resumed run's folder has it."
@@ -110,6 +112,11 @@ class Journal:
         if self._wandb:
             self._wandb.finish(exit_code=int(failed))
         self.folder.close()
+
+
+def _merit(row: Row) -> tuple[float, float]:
+    """The driving score decides. The lateral error breaks ties, as when nothing was driven."""
+    return row.get(_SCORE) or 0, -(row[_LATERAL] or 0)
 
 
 def _own_folder(checkpoint: Path, save_dir: Path | None) -> Path | None:

@@ -5,19 +5,17 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from diffusion_planner.augment.statistics import Statistics, Tally
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.evaluation import metrics
 from diffusion_planner.model.capacity import Capacity
 from diffusion_planner.model.network import NetworkPlanner
 from diffusion_planner.model.normalization import Normalization, load_normalization
 from diffusion_planner.model.packing import Census
 from diffusion_planner.scene.store import SceneStore
-from diffusion_planner.training import resume
+from diffusion_planner.training import resume, validation
 from diffusion_planner.training.data import Data, Timetable, load_data
 from diffusion_planner.training.journal import Journal
 from diffusion_planner.training.learner import Learner, deterministic
@@ -26,16 +24,6 @@ from diffusion_planner.training.ranks import Ranks, join_ranks
 from diffusion_planner.training.run_folder import Row, refuse_taken
 
 _STEPS_BETWEEN_CHECKS = 100  # reading the loss makes a GPU wait
-_VALIDATION_COLUMNS = {
-    "valid_loss_ego": "ego_mse",
-    "valid_loss_neighbor": "neighbor_mse",
-    "valid_loss_ego_position_lat_loss": "lateral",
-    "valid_loss_ego_position_lon_loss": "longitudinal",
-    "valid_ade": "ade",
-    "valid_fde": "fde",
-    "valid_turn_indicator_accuracy": "turn_indicator_accuracy",
-    "valid_turn_indicator_change_accuracy": "turn_indicator_change_accuracy",
-}
 
 
 def train(options: TrainOptions) -> None:
@@ -54,7 +42,7 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
     saved = ranks.only(True, lambda: resume.load_fitting(source, options.model)) if source else None
     if folder and not saved:
         ranks.only(ranks.index == 0, lambda: refuse_taken(folder))  # before the wait for packing
-    data = ranks.leaders_first(lambda: load_data(options))
+    data = ranks.leaders_first(lambda: load_data(options, ranks.device))
     timetable = Timetable(len(data.train), options.optimization)
     if timetable.batch_size < ranks.count:
         raise InputError(f"a batch of {timetable.batch_size} is too small for {ranks.count} ranks")
@@ -82,7 +70,7 @@ def _train(options: TrainOptions, ranks: Ranks) -> None:
             row = {
                 "epoch": epoch + 1,
                 "train_loss": loss,
-                **_validate(learner, data.valid),
+                **_validate(learner, data, options),
                 **details,
             }
             if options.augmentation.use_data_augment:
@@ -161,15 +149,15 @@ def _finite_totals(sums: dict[str, Tensor], learner: Learner) -> dict[str, float
     return totals
 
 
-def _validate(learner: Learner, store: SceneStore) -> Row:
+def _validate(learner: Learner, data: Data, options: TrainOptions) -> Row:
     ranks, planner = learner.ranks, NetworkPlanner(learner.average or learner.network)
-    own = metrics.measure_store(planner, store, ranks.share(np.arange(len(store))), ranks.device)
-    parts = ranks.gather([{k: v.numpy() for k, v in part.items() if v.ndim == 1} for part in own])
-    errors = ({k: torch.from_numpy(v) for k, v in part.items()} for each in parts for part in each)
-    means = metrics.means(metrics.joined(errors))
-    if not all(math.isfinite(value or 0) for value in means.values()):
+    row = validation.open_loop(planner, data.valid, ranks)
+    if not all(math.isfinite(value or 0) for value in row.values()):
         raise _diverged("validation error", learner)
-    return {column: means[name] for column, name in _VALIDATION_COLUMNS.items()}
+    if data.course:
+        interval = options.closed_loop.closed_loop_replan_interval
+        row |= validation.closed_loop(planner, data.course, interval, ranks)
+    return row
 
 
 def _diverged(what: str, learner: Learner) -> InputError:
@@ -181,8 +169,9 @@ def _diverged(what: str, learner: Learner) -> InputError:
 
 def _introduction(options: TrainOptions, data: Data, timetable: Timetable, learner: Learner) -> str:
     weights, ranks = sum(weight.numel() for weight in learner.weights), learner.ranks
+    rollouts = f" and {len(data.course.scored.tick)} rollouts" if data.course else ""
     return (
-        f"Training on {data.train}; validating on {data.valid}.\n"
+        f"Training on {data.train}; validating on {data.valid}{rollouts}.\n"
         f"{options.model.preset}, {weights / 1e6:.1f}M weights, on {ranks.count} x "
         f"{ranks.device.type}: {timetable.steps} steps of {timetable.batch_size} scenes."
         + " The run ends before its warm-up does."

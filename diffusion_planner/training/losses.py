@@ -8,7 +8,7 @@ from diffusion_planner.core.draws import Draws
 from diffusion_planner.core.records import masked
 from diffusion_planner.evaluation.metrics import indicator_target
 from diffusion_planner.geometry.poses import rotate
-from diffusion_planner.model.agents import Agents
+from diffusion_planner.model.agents import Agents, future_times
 from diffusion_planner.model.layers import trunk_precision
 from diffusion_planner.model.network import Network
 from diffusion_planner.model.packing import Census
@@ -19,6 +19,7 @@ from diffusion_planner.training.clearance import border_intrusion, neighbor_intr
 from diffusion_planner.training.options import LossOptions
 
 _INDICATOR_WEIGHT = 0.1
+_HALF_WEIGHT_AT = 1.0  # seconds into a plan
 _QUADRATIC_BELOW = 0.05  # metres, or metres a second; larger errors count linearly
 
 
@@ -44,7 +45,7 @@ class Objective(nn.Module):
 
         egos, owner = agents.egos, agents.packing.scene[agents.egos :]
         both = torch.stack([context.guess, poses])
-        error = masked(self._error(both, target).mean(0), known).sum(-1)
+        error = (masked(self._error(both, target).mean(0), known) * _urgency(known.device)).sum(-1)
         steps = scene.neighbors.future_valid.sum((1, 2)).clamp(min=1)
         terms = {
             "ego": options.alpha_planning_loss * error[:egos].sum() / FUTURE,
@@ -75,6 +76,12 @@ class Objective(nn.Module):
             error = size(velocity_miss) + options.hybrid_loss_omega * error
         chord_squared = 2 - 2 * (poses[..., 2] - target[..., 2]).cos()
         return error + options.coeff_heading_l2_loss * chord_squared
+
+
+def _urgency(device: torch.device) -> Tensor:
+    """(80,) weights with a mean of 1. A vehicle follows only the start of a plan."""
+    weight = 1 / (_HALF_WEIGHT_AT + future_times(device))
+    return weight / weight.mean()
 
 
 def _targets(scene: Scene, agents: Agents) -> tuple[Tensor, Tensor]:

@@ -7,9 +7,11 @@ from diffusion_planner.augment.options import AugmentOptions
 from diffusion_planner.core.errors import InputError
 from diffusion_planner.core.options import Options, option
 from diffusion_planner.model.options import ModelOptions
+from diffusion_planner.scene.layout import FUTURE
 from diffusion_planner.scene.options import StoreOptions
 
 DEFAULT_EPOCHS = 80
+CLOSED_LOOP_ROLLOUTS = {"cpu": 32, "cuda": 256}
 STEPS_WORTH_COMPILING = 10_000
 LEARNING_RATES = {"tiny": 3e-3, "small": 1e-3, "base": 5e-4}
 
@@ -43,6 +45,18 @@ class LossOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class FeedbackOptions(Options):
+    """What the trainer adds to any augmenter, so that plans correct a vehicle's errors."""
+
+    pace_prob: float = option(
+        0.6, help="chance that a scene starts too fast or too slow", ge=0, le=1
+    )
+    steering_lag: float = option(
+        0.8, help="seconds of a turned start's drift that its target allows for", ge=0, le=2
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class OptimizationOptions(Options):
     """How the weights move."""
 
@@ -64,6 +78,29 @@ class OptimizationOptions(Options):
     use_ema: bool = option(True, help="validate and plan with a moving average of the weights")
     seed: int = option(3407, help="decides every random draw")
     train_subsample_step: int = option(1, help="use every n-th listed training scene", ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClosedLoopOptions(Options):
+    """The held-out rollouts that are driven after each epoch, and choose the best model."""
+
+    closed_loop_npz_root: str = option(
+        "", help="save root, folder or path list to drive in (default: --valid_set_list)"
+    )
+    closed_loop_rollouts: int | None = option(
+        None,
+        help="how many; with 0, the lowest lateral error is best "
+        "(default: {cpu} on a CPU, {cuda} on a GPU)".format(**CLOSED_LOOP_ROLLOUTS),
+        ge=0,
+    )
+    closed_loop_replan_interval: int = option(
+        5, help="steps of 0.1 s between plans", ge=1, le=FUTURE
+    )
+
+    def check(self) -> None:
+        if self.closed_loop_rollouts == 0:
+            unused = "closed_loop_npz_root", "closed_loop_replan_interval"
+            self.forbid(*unused, because="with --closed_loop_rollouts 0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +160,9 @@ class TrainOptions(Options):
     model: ModelOptions = field(default_factory=ModelOptions)
     loss: LossOptions = field(default_factory=LossOptions)
     augmentation: AugmentOptions = field(default_factory=AugmentOptions)
+    feedback: FeedbackOptions = field(default_factory=FeedbackOptions)
     optimization: OptimizationOptions = field(default_factory=OptimizationOptions)
+    closed_loop: ClosedLoopOptions = field(default_factory=ClosedLoopOptions)
     speed: SpeedOptions = field(default_factory=SpeedOptions)
     store: StoreOptions = field(default_factory=StoreOptions)
     wandb: WandbOptions = field(default_factory=WandbOptions)
@@ -134,12 +173,18 @@ class TrainOptions(Options):
         return self.optimization.learning_rate or LEARNING_RATES[self.model.preset]
 
     def recipe(self) -> dict[str, object]:
-        """The options that decide the weights, given the data."""
+        """The options that decide the weights and which are best, given the data."""
         groups = self.model.resolved().flat() | self.loss.flat() | self.optimization.flat()
+        groups |= self.feedback.flat()
+        groups |= {k: v for k, v in self.closed_loop.flat().items() if k != "closed_loop_npz_root"}
         return groups | self.augmentation.flat() | {"learning_rate": self.peak_learning_rate}
 
     def check(self) -> None:
         if not self.exp_name.strip() or Path(self.exp_name).name != self.exp_name:
             raise InputError(f"--exp_name must be a plain name, not {self.exp_name!r}")
+        if not self.augmentation.use_data_augment:
+            self.forbid("pace_prob", "steering_lag", because="with --use_data_augment False")
+        elif not self.augmentation.augment_prob:
+            self.forbid("steering_lag", because="with --augment_prob 0")
         if not self.model.use_velocity_representation:
             self.forbid("hybrid_loss_omega", because="with --use_velocity_representation False")

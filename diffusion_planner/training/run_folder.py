@@ -18,7 +18,11 @@ FORMAT_VERSION = 1
 LATEST = "latest.pth"
 BEST = "best_model"
 _VERSION_KEY = "run_format_version"
-_PLOTTED = {"train_loss": "training loss", "valid_ade": "validation ADE (m)"}
+_PLOTTED = {
+    "train_loss": "training loss",
+    "valid_ade": "validation ADE (m)",
+    "closed_loop_score": "driving score",
+}
 
 Row = dict[str, float | None]  # one epoch's figures
 
@@ -87,7 +91,9 @@ class RunFolder:
         """Draw `loss.png`."""
         epochs: Any = [row["epoch"] for row in history]
         series: Any = {
-            label: (epochs, [row[key] for row in history]) for key, label in _PLOTTED.items()
+            label: (epochs, [row[key] for row in history])
+            for key, label in _PLOTTED.items()
+            if key in history[-1]
         }
         save_figure(self.path / "loss.png", line_chart(series, "epoch", "", log=True))
 

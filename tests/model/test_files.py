@@ -40,6 +40,14 @@ def test_a_checkpoint_of_tier4_is_refused(tmp_path, extra):
         load_network(tmp_path / "a.pth")
 
 
+def test_weights_that_do_not_fit_the_network_are_refused(checkpoint):
+    saved = torch.load(checkpoint)
+    saved["ema_state_dict"]["encoder.norm.bias"] = torch.zeros(5)
+    torch.save(saved, checkpoint)
+    with pytest.raises(InputError, match=r"a\.pth: .* do not fit .* encoder\.norm\.bias"):
+        load_network(checkpoint)
+
+
 def test_no_code_in_a_checkpoint_runs(tmp_path):
     torch.save(Trap(tmp_path / "sprung"), tmp_path / "a.pth")
     with pytest.raises(InputError):

@@ -34,8 +34,8 @@ def test_stations_lie_along_the_route_until_it_ends():
 
 def test_a_road_user_is_located_along_the_route():
     ahead = RouteAhead.of(circle_scene().route[None])
-    place = ahead.locate(on_circle(torch.tensor([33.0]), 80.0, left=2), torch.tensor([0]))
-    assert place[0].tolist() == pytest.approx([33, 2, 0], abs=0.1)
+    place = ahead.locate(on_circle(torch.tensor([33.0]), 80.0, left=2)[None])
+    assert place[0, 0].tolist() == pytest.approx([33, 2, 0], abs=0.1)
 
 
 @pytest.mark.parametrize("to_poses", [trajectory.drive, trajectory.place])

@@ -25,6 +25,7 @@ def settings(lists, **changes):
         "batch_size": 7,
         "train_epochs": 1,
         "device": "cpu",
+        "closed_loop_rollouts": 0,
     }
     return {name: value for name, value in (usual | changes).items() if value is not None}
 

@@ -1,0 +1,27 @@
+"""Targets that allow for a steering that responds late.
+
+A vehicle that points off its course drifts on while its steering catches up. Plans that remove
+only the present offset then make it weave. So a turned start's target also removes that drift.
+"""
+
+from diffusion_planner.augment.apply import Augmented
+from diffusion_planner.augment.paths import NOW, Course, fade, times, whole_path
+from diffusion_planner.geometry.poses import make_pose, wrap_angle
+from diffusion_planner.scene.scene import Scene
+
+OUT, BACK = 2.0, 6.0  # seconds until the drift is allowed for in full, and until no more is
+
+
+def with_steering_lag(augmented: Augmented, lag: float) -> Scene:
+    """The augmented batch, with `lag` seconds of each start's sideways drift steered against."""
+    ego = augmented.scene.ego
+    drift = lag * ego.velocity[:, :1] * augmented.start[:, 2:].sin()
+    time = times(drift.device)
+    (out, out_rate), (back, back_rate) = (
+        (each[0] for each in fade(since.relu(), span))
+        for since, span in ((time, OUT), (time - OUT, BACK - OUT))
+    )
+    offset, rate = drift * (out - back), drift * (out_rate - back_rate)
+    future = Course.of(whole_path(ego)).shifted(offset, rate)[:, NOW + 1 :]
+    moved = ego.replace(future=make_pose(future[..., :2], wrap_angle(future[..., 2])))
+    return augmented.scene.replace(ego=moved.where(augmented.accepted, ego))

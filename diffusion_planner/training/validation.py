@@ -1,0 +1,42 @@
+"""How an epoch's planner does on held-out data: its errors, and its driving score."""
+
+import numpy as np
+import torch
+
+from diffusion_planner.evaluation import metrics
+from diffusion_planner.scene.plan import Planner
+from diffusion_planner.scene.store import SceneStore
+from diffusion_planner.simulation.assess import Course, assess
+from diffusion_planner.simulation.settings import Driving
+from diffusion_planner.training.ranks import Ranks
+from diffusion_planner.training.run_folder import Row
+
+_ERRORS = {
+    "valid_loss_ego": "ego_mse",
+    "valid_loss_neighbor": "neighbor_mse",
+    "valid_loss_ego_position_lat_loss": "lateral",
+    "valid_loss_ego_position_lon_loss": "longitudinal",
+    "valid_ade": "ade",
+    "valid_fde": "fde",
+    "valid_turn_indicator_accuracy": "turn_indicator_accuracy",
+    "valid_turn_indicator_change_accuracy": "turn_indicator_change_accuracy",
+}
+_TERMS = ("score", "collision", "drivable", "red_light", "progress")
+
+
+def open_loop(planner: Planner, store: SceneStore, ranks: Ranks) -> Row:
+    """Mean errors over every scene. Each rank plans its share, and all get the result."""
+    own = metrics.measure_store(planner, store, ranks.share(np.arange(len(store))), ranks.device)
+    parts = ranks.gather([{k: v.numpy() for k, v in part.items() if v.ndim == 1} for part in own])
+    errors = ({k: torch.from_numpy(v) for k, v in part.items()} for each in parts for part in each)
+    means = metrics.means(metrics.joined(errors))
+    return {column: means[name] for column, name in _ERRORS.items()}
+
+
+def closed_loop(planner: Planner, course: Course, replan_interval: int, ranks: Ranks) -> Row:
+    """The mean driving score of a course and its chief terms, shared out in the same way."""
+    count = len(course.scored.tick)
+    own = Course(course.recordings, course.scored[ranks.index :: ranks.count], course.recovery, 0)
+    values = assess(planner, own, Driving(replan_interval=replan_interval), ranks.device).values
+    sums = ranks.totals({name: float(values[name].sum()) for name in _TERMS if values})
+    return {f"closed_loop_{name}": sums[name] / count for name in _TERMS}
