@@ -8,10 +8,10 @@ from tqdm import tqdm
 
 from diffusion_planner.core.devices import choose_device
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.scene.layout import DT
+from diffusion_planner.scene.layout import DT, PAST
 from diffusion_planner.simulation.film import clip_of
 from diffusion_planner.simulation.findings import Finding, save_scenes
-from diffusion_planner.simulation.legs import Leg, drive_routes
+from diffusion_planner.simulation.legs import SHORTEST, Leg, drive_routes
 from diffusion_planner.simulation.mining_options import MineOptions
 from diffusion_planner.simulation.mining_report import Haul, earlier_files, publish
 from diffusion_planner.simulation.planners import load_driver
@@ -43,6 +43,11 @@ def mine(options: MineOptions) -> str:
                     _collect(leg, haul, Path(staging), options)
         if not haul.routes:
             raise InputError(f"{options.drives}: {NO_FUTURE}")
+        if not haul.seconds and not haul.findings:
+            raise InputError(
+                f"{options.drives}: no usable start; no drive has {(PAST - 1) * DT:g} s of history "
+                f"and {SHORTEST * DT:g} s to drive"
+            )
         return publish(haul, earlier, options)
 
 

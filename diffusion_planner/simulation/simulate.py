@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from diffusion_planner.core.devices import choose_device
 from diffusion_planner.core.errors import InputError
-from diffusion_planner.core.files import earlier_report, write_json
+from diffusion_planner.core.files import check_version, earlier_report, write_json
 from diffusion_planner.render.report import write_report
 from diffusion_planner.scene.layout import DT, PAST
 from diffusion_planner.scene.plan import Plan
@@ -47,7 +47,9 @@ def simulate(options: SimulateOptions) -> str:
 
 def _earlier_videos(out: Path) -> list[Path]:
     """Only what an earlier simulation wrote is replaced."""
-    listed = earlier_report(out, report.VERSION_KEY, "simulate").get("videos", [])
+    earlier = earlier_report(out, report.VERSION_KEY, "simulate")
+    check_version(out / "report.json", earlier.get(report.VERSION_KEY, 0), report.FORMAT_VERSION)
+    listed = earlier.get("videos", [])
     found = sorted(out.glob(report.VIDEO.format(planner="[0-9]*", rank="[0-9]*")))
     for path in found:
         if path.name not in listed:

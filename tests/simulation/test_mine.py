@@ -17,6 +17,7 @@ from tests.ingest.bag_builder import CIRCLE, DATE, GREEN, RED, Other, Story, pla
 from tests.ingest.converter import contents
 from tests.scene.samples import assert_same
 from tests.simulation.bags import convert, scripted
+from tests.simulation.roads import recording
 from tests.training.runs import flags
 
 pytest.importorskip("lanelet2")
@@ -210,3 +211,11 @@ def test_real_drives_give_replay_no_hit(data, tmp_path):
     assert main(["convert", *map(str, words), "--allow_missing_objects=1", "--step=200"]) == 0
     assert mine(tmp_path / "scenes", tmp_path / "out", tracker="bicycle") == []
     assert json.loads((tmp_path / "out/report.json").read_text())["metres"] > 150
+
+
+def test_routes_too_short_to_drive_are_no_clean_result(root, tmp_path, capsys, monkeypatch):
+    short = [recording(ticks=50)]
+    monkeypatch.setattr("diffusion_planner.simulation.mine.load_sources", lambda sources: short)
+    words = ["--planner", "replay", "--drives", str(root), "--out", str(tmp_path)]
+    assert main(["mine", *words]) == 1
+    assert "no usable start" in capsys.readouterr().err and not any(tmp_path.iterdir())

@@ -150,3 +150,11 @@ def test_the_worst_are_neither_hopeless_nor_copies(monkeypatch, at_once):
     driving = Driving(tracker="perfect", replan_interval=40)
     worst = assess(planners.stand_still, course, driving, CPU, worst=5).worst
     assert [(row, int(each.starts.recording)) for row, each in worst] == [(4, 2), (2, 1)]
+
+
+def test_a_later_release_s_report_is_kept(scenes, tmp_path, capsys):
+    (tmp_path / "report.json").write_text(later := '{"simulation_format_version": 99}')
+    words = ["--planner", "replay", "--drives", str(scenes), "--out", str(tmp_path)]
+    assert main(["simulate", *words]) == 1
+    assert "version 99 is newer" in capsys.readouterr().err
+    assert (tmp_path / "report.json").read_text() == later
