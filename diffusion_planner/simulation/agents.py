@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.core.records import Record, masked
-from diffusion_planner.geometry.poses import heading_of, make_pose
 from diffusion_planner.scene.layout import DT, NEIGHBOR_SLOTS
 from diffusion_planner.simulation.rollouts import Traffic
 from diffusion_planner.world.observe import Others
@@ -113,7 +112,7 @@ def as_traffic(rows: Sightings, valid: Tensor) -> Traffic:
     return Traffic(
         track=rows.track.masked_fill(~valid, -1),
         kind=rows.kind * valid,
-        pose=masked(make_pose(rows.position[..., :2], heading_of(rows.forward)), valid),
+        pose=masked(rows.boxes().pose, valid),
         size=masked(rows.size, valid),
         speed=rows.speed * valid,
     )

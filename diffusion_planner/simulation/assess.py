@@ -9,7 +9,6 @@ from torch import Tensor
 
 from diffusion_planner.core.records import Record
 from diffusion_planner.scene.layout import STOPPED_SPEED
-from diffusion_planner.simulation.batches import joined
 from diffusion_planner.simulation.engine import roll_out
 from diffusion_planner.simulation.intervals import Estimate, estimate
 from diffusion_planner.simulation.planners import Driver
@@ -18,6 +17,7 @@ from diffusion_planner.simulation.rollouts import Recording, Rollouts, Starts
 from diffusion_planner.simulation.score import Terms, find_facts, terms_of
 from diffusion_planner.simulation.settings import Driving
 from diffusion_planner.simulation.starts import SCORED_STEPS, recovery_starts, scored_starts, spread
+from diffusion_planner.world.rows import joined
 
 MOVES_OFF = 10.0  # metres that a recording must cover for a start at rest to test pulling away
 _AT_ONCE = {"cpu": 256, "cuda": 2048}  # rollouts held in memory

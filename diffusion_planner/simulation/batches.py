@@ -7,20 +7,12 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.core.records import AnyRecord
-from diffusion_planner.geometry.poses import forward_axis, heading_of, make_pose
 from diffusion_planner.simulation.rollouts import Recording
 from diffusion_planner.world.drive import Drive
 from diffusion_planner.world.road_map import RoadMap
+from diffusion_planner.world.rows import joined
 
 _STATES_AT_ONCE = 65536
-
-
-def joined(parts: Sequence[AnyRecord]) -> AnyRecord:
-    """Records end to end along their first axis."""
-    leaves = [part.leaves() for part in parts]
-    return parts[0].from_leaves(
-        {key: torch.cat([each[key] for each in leaves]) for key in leaves[0]}
-    )
 
 
 def per_map(
@@ -57,9 +49,3 @@ def ego_shapes(recordings: Sequence[Recording], recording: Tensor) -> Tensor:
     indices, place = recording.unique(return_inverse=True)
     shapes = torch.stack([recordings[index].drive.ego_shape for index in indices.tolist()])
     return shapes.to(recording.device)[place]
-
-
-def recorded_poses(drive: Drive) -> Tensor:
-    """(T, 3) poses of the recorded rear axle at every tick."""
-    poses = drive.odometry.at(drive.ego_stamp)
-    return make_pose(poses.position[:, :2], heading_of(forward_axis(poses.orientation)))

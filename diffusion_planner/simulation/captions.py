@@ -8,18 +8,16 @@ from diffusion_planner.simulation.events import find_events
 from diffusion_planner.simulation.mileposts import Mileposts
 from diffusion_planner.simulation.progress import CORRIDOR
 from diffusion_planner.simulation.rollouts import Recording, Rollouts
+from diffusion_planner.simulation.score import WRONG_WAY
 
 NEAR_MISS = 0.5  # metres
 _LINGER = 15  # states for which a caption stays
-_SECOND = 10
-_AGAINST = 2.0  # metres in a second, as in the score
 _MOST = 3  # captions that fit in a bar
 
 
 def captions(recording: Recording, rollout: Rollouts) -> list[str]:
     """A line for each state of one rollout on the CPU. It is empty where all is well."""
-    alone = rollout.replace(starts=rollout.starts.replace(recording=torch.tensor(0)))[None]
-    events, posts = find_events([recording], alone)[0], Mileposts(recording.drive)
+    events, posts = find_events([recording], rollout.alone())[0], Mileposts(recording.drive)
     others, states = events.others, torch.arange(len(rollout.valid))
     touched = _lingering(others.gap <= 0)
     marks = {
@@ -29,7 +27,7 @@ def captions(recording: Recording, rollout: Rollouts) -> list[str]:
         "off the road": _lingering(events.off_road),
         "ran a red light": _lingering(events.red.crossing),
         "off the route": posts.locate(rollout).astray > CORRIDOR,
-        "against the lane": _windows(events.with_lane, _SECOND).sum(-1) < -_AGAINST,
+        "against the lane": events.against_lane > WRONG_WAY,
         "stalled": posts.stalled(rollout, events.red.facing),
         "near miss": _lingering(others.gap < NEAR_MISS) & ~touched,
         "under 1 s from a collision": others.close_call & ~touched,
@@ -41,9 +39,4 @@ def captions(recording: Recording, rollout: Rollouts) -> list[str]:
 
 
 def _lingering(marks: Tensor) -> Tensor:
-    return _windows(marks, _LINGER).any(-1)
-
-
-def _windows(values: Tensor, size: int) -> Tensor:
-    """(T, size): the values up to each state."""
-    return pad(values, (size - 1, 0)).unfold(0, size, 1)
+    return pad(marks, (_LINGER - 1, 0)).unfold(0, _LINGER, 1).any(-1)

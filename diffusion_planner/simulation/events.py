@@ -15,6 +15,8 @@ from diffusion_planner.simulation.road import OFF_ROAD, Road
 from diffusion_planner.simulation.rollouts import Recording, Rollouts
 from diffusion_planner.world.road_map import MapLines, RoadMap
 
+SECOND = 10  # steps
+
 
 @dataclass(frozen=True)
 class Events(Record):
@@ -30,6 +32,11 @@ class Events(Record):
     def off_road(self) -> Tensor:
         """Whether a corner is further out than the score allows."""
         return self.overhang > OFF_ROAD
+
+    @property
+    def against_lane(self) -> Tensor:
+        """Metres moved against the lane in the second up to each state."""
+        return -pad(self.with_lane, (SECOND - 1, 0)).unfold(-1, SECOND, 1).sum(-1)
 
 
 def find_events(recordings: Sequence[Recording], rollouts: Rollouts) -> Events:

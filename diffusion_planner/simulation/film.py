@@ -8,7 +8,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from diffusion_planner.geometry.boxes import Boxes
-from diffusion_planner.geometry.poses import forward_axis, heading_of, make_pose
 from diffusion_planner.render.clip import Clip, frames
 from diffusion_planner.render.video import write_video
 from diffusion_planner.scene.layout import FUTURE
@@ -61,7 +60,7 @@ def recorded_clip(drive: Drive, tick: Tensor, title: str, plan: Tensor | None = 
         indicator=drive.turn_indicator[tick],
         plan=torch.zeros(len(tick), 0, 2) if plan is None else plan,
         recorded=way,
-        others=Boxes(make_pose(others.position[..., :2], heading_of(others.forward)), others.size),
+        others=others.boxes(),
         kind=others.kind.long().masked_fill(rows < 0, -1),
         captions=[""] * len(tick),
     )
@@ -70,5 +69,4 @@ def recorded_clip(drive: Drive, tick: Tensor, title: str, plan: Tensor | None = 
 def _recorded_way(drive: Drive, tick: Tensor) -> Tensor:
     """(T, 21, 3): the recorded pose at (T,) ticks, and over the next 8 s."""
     ticks = tick[:, None] + torch.arange(0, FUTURE + 1, PLAN_STRIDE)
-    poses = drive.odometry.at(drive.ego_stamp[ticks.clamp(max=len(drive.ego_stamp) - 1)])
-    return make_pose(poses.position[..., :2], heading_of(forward_axis(poses.orientation)))
+    return drive.path()[ticks.clamp(max=len(drive.ego_stamp) - 1)]

@@ -71,8 +71,7 @@ def scene_name(state: int) -> str:
 
 def save_scenes(leg: Leg, findings: Sequence[Finding], driving: Driving) -> None:
     """Write what the planner saw before each hit, with sidecars."""
-    starts = leg.rollout.starts.replace(recording=torch.tensor(0))
-    alone = leg.rollout.replace(starts=starts)[None]
+    alone = leg.rollout.alone()
     wanted = [(finding, state) for finding in findings for state in finding.saved]
     for first in range(0, len(wanted), _SCENES_AT_ONCE):
         part = wanted[first : first + _SCENES_AT_ONCE]

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import max_pool1d
 
 from diffusion_planner.geometry.boxes import Boxes, distance
-from diffusion_planner.geometry.poses import heading_of, make_pose
 from diffusion_planner.simulation.events import Events, events_on
 from diffusion_planner.simulation.mileposts import STALL_STEPS, Mileposts
 from diffusion_planner.simulation.progress import CORRIDOR
@@ -104,8 +103,7 @@ class Inspector:
         """Tracks that the recorded ego itself runs through are faults of perception."""
         track = rollout.traffic.track
         traffic = rollout.traffic.replace(track=track.masked_fill(self._least_gap[track] <= 0, -1))
-        starts = rollout.starts.replace(recording=torch.tensor(0))
-        alone = rollout.replace(starts=starts, traffic=traffic)[None]
+        alone = rollout.replace(traffic=traffic).alone()
         return events_on(self._road, self.recording.road_map.lines, [self.recording], alone)[0]
 
     def _least_gaps(self, ego: Boxes) -> Tensor:
@@ -115,9 +113,9 @@ class Inspector:
         rows = tracks.by_tick[tick, slot].long()
         near = (tracks.rows.position[rows, :2] - ego.pose[tick, :2]).norm(dim=-1) < _WITHIN_REACH
         seen = tracks.rows[rows[near]]
-        boxes = Boxes(make_pose(seen.position[:, :2], heading_of(seen.forward)), seen.size)
+        gaps = distance(ego[tick[near]], seen.boxes())
         least = torch.full((len(tracks.uuid) + 1,), torch.inf)
-        return least.scatter_reduce_(0, seen.track.long(), distance(ego[tick[near]], boxes), "amin")
+        return least.scatter_reduce_(0, seen.track.long(), gaps, "amin")
 
     def _overhangs(self, ego: Boxes) -> Tensor:
         """How far the recording is off the road around each whole metre of its way."""

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from diffusion_planner.geometry.poses import direction, points_in_frame
-from diffusion_planner.simulation.batches import recorded_poses
 from diffusion_planner.simulation.progress import CORRIDOR
 from diffusion_planner.simulation.rollouts import Rollouts
 from diffusion_planner.simulation.trail import mileage
@@ -34,7 +33,7 @@ class Mileposts:
     """A drive's (T, 3) `poses`, and the (T,) `metres` driven up to each. It is on the CPU."""
 
     def __init__(self, drive: Drive) -> None:
-        self.poses = recorded_poses(drive)
+        self.poses = drive.path()
         self.metres = _odometer(self.poses)
 
     def tick_at(self, metres: Tensor) -> Tensor:

@@ -21,7 +21,6 @@ from diffusion_planner.scene.layout import FUTURE
 from diffusion_planner.scene.plan import KEEP_INDICATOR, Plan, Planner
 from diffusion_planner.scene.scene import Scene
 from diffusion_planner.simulation.rule_based import rule_based
-from diffusion_planner.simulation.trail import flat
 from diffusion_planner.world.world import World
 
 _CATCH_UP = 30  # steps in which `Replay` makes up for being early or late
@@ -51,8 +50,8 @@ class Replay:
 def _recorded(world: World, frame: Tensor, last: Tensor) -> Tensor:
     """(B, 81, 3) poses from (B,) frames on. Past the `last`, speed and yaw rate hold."""
     steps, left = torch.arange(FUTURE + 1, device=frame.device), (last - frame)[:, None]
-    poses = flat(world.ego_poses(frame, steps.minimum(left)))
-    before, end = flat(world.ego_poses(last, steps[:2] - 1)).unbind(1)
+    poses = world.ego_poses(frame, steps.minimum(left)).flat()
+    before, end = world.ego_poses(last, steps[:2] - 1).flat().unbind(1)
     beyond, turn = (steps - left).relu(), wrap_angle(end - before)[:, 2:]
     strides = rotate((end - before)[:, None, :2], beyond * turn) * (beyond > 0)[..., None]
     return make_pose(poses[..., :2] + strides.cumsum(1), wrap_angle(poses[..., 2] + beyond * turn))

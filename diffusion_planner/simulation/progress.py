@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from diffusion_planner.core.records import Record, masked
 from diffusion_planner.geometry.poses import direction, points_in_frame
-from diffusion_planner.simulation.batches import by_drive, recorded_poses
+from diffusion_planner.simulation.batches import by_drive
 from diffusion_planner.simulation.road import Road
 from diffusion_planner.simulation.rollouts import Recording, Rollouts
 
@@ -45,7 +45,7 @@ def progress_on(road: Road, recordings: Sequence[Recording], rollouts: Rollouts)
     starts, device = rollouts.starts, rollouts.pose.device
     recorded = torch.zeros_like(rollouts.pose)
     steps = torch.arange(recorded.shape[1], device=device).minimum(starts.steps[:, None])
-    drives = [(recorded_poses(d).to(device), r) for d, r in by_drive(recordings, starts.recording)]
+    drives = [(d.path().to(device), r) for d, r in by_drive(recordings, starts.recording)]
     for poses, rows in drives:
         recorded[rows] = poses[(starts.tick[rows, None] + steps[rows]).clamp(max=len(poses) - 1)]
 

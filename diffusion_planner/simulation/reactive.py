@@ -179,8 +179,7 @@ class Reactive(Replayed):
         """The (B, N, L) gaps to all that may hold a vehicle up, and their speeds along its path."""
         actors, now = shown.actors, self._now(shown.actors)
         path, distance = self._path(actors, place)
-        own = Boxes(make_pose(now.position[..., :2], heading_of(now.forward)), now.size)
-        boxes = joined([own, Boxes.of_ego(ego.pose, ego.shape)[:, None]], dim=1)
+        boxes = joined([now.boxes(), Boxes.of_ego(ego.pose, ego.shape)[:, None]], dim=1)
         placed = place_on(path, distance, boxes[:, None])
         blocks = (placed.along > 0) & (placed.clearance < now.size[..., 1:] / 2)
         among = blocks[..., :-1] & actors.valid[:, None]

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.core.records import Record
+from diffusion_planner.simulation.events import SECOND
 from diffusion_planner.simulation.rollouts import Recording, Rollouts
-from diffusion_planner.simulation.score import SECOND, find_facts
+from diffusion_planner.simulation.score import find_facts
 
 RECOVERED_WITHIN = 0.3  # metres, throughout the last second
 LOST_BEYOND = 2.0  # metres, at the end

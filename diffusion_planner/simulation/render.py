@@ -13,7 +13,6 @@ from diffusion_planner.render.clip import Clip
 from diffusion_planner.render.video import refuse_to_overwrite
 from diffusion_planner.scene.layout import DT
 from diffusion_planner.scene.plan import Planner
-from diffusion_planner.simulation.batches import recorded_poses
 from diffusion_planner.simulation.engine import roll_out
 from diffusion_planner.simulation.film import clip_of, film_clips, recorded_clip
 from diffusion_planner.simulation.mining_options import RenderOptions
@@ -35,6 +34,8 @@ def render(options: RenderOptions) -> str:
     if start >= last:
         raise InputError(f"--start {options.start:g}: {recording.name} ends at {last * DT:.1f} s")
     steps = round(options.seconds / DT) if options.seconds else last - start
+    if options.driving.agents != "reproduced":  # which alone can outlast the recording
+        steps = min(steps, last - start)
     ticks = torch.arange(start, min(start + steps, last) + 1)
 
     device = choose_device(options.device)
@@ -97,5 +98,5 @@ def _plans(planner: Planner, recording: Recording, ticks: Tensor, device: torch.
     """(T, 20, 2) plans in the map frame, made from the recorded scenes at (T,) ticks."""
     scenes = (observe(recording.road_map, recording.drive, each) for each in ticks.split(_BATCH))
     plans = torch.cat([planner(scene.to(device)).ego.float().cpu() for scene in scenes])
-    frame = recorded_poses(recording.drive)[ticks, None]
+    frame = recording.drive.path()[ticks, None]
     return poses_from_frame(plans[:, PLAN_STRIDE - 1 :: PLAN_STRIDE], frame)[..., :2]

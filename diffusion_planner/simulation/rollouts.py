@@ -4,6 +4,7 @@ Poses are x, y and heading in the frame of each rollout's own map, as offsets fr
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 from torch import Tensor
 
@@ -60,3 +61,7 @@ class Rollouts(Record):
     plan: Tensor  # (B, T, 20, 2) the plan in force, at every `PLAN_STRIDE`-th step
     traffic: Traffic
     failed: Tensor  # (B,) a plan was not finite; the rollout ends there
+
+    def alone(self) -> Self:
+        """One rollout, `rollouts[i]`, as a batch of one whose recording is the first."""
+        return self.replace(starts=self.starts.replace(recording=self.starts.recording * 0))[None]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from diffusion_planner.core.records import Record, masked
 from diffusion_planner.simulation.batches import per_map
@@ -16,7 +15,7 @@ from diffusion_planner.simulation.road import Road
 from diffusion_planner.simulation.rollouts import Recording, Rollouts
 from diffusion_planner.world.road_map import RoadMap
 
-SECOND = 10  # steps
+WRONG_WAY, FAR_WRONG_WAY = 2.0, 6.0  # metres in a second, beyond which the score halves or is 0
 MOVING = 0.2  # least progress
 WORST_OVERSPEED = 2.23  # m/s on average
 
@@ -74,12 +73,12 @@ def find_facts(recordings: Sequence[Recording], rollouts: Rollouts) -> Facts:
 def terms_of(rollouts: Rollouts, facts: Facts) -> Terms:
     """`score`, for facts that are already at hand."""
     events, progress = facts.events, facts.progress.ratio
-    against = -pad(events.with_lane, (SECOND - 1, 0)).unfold(1, SECOND, 1).sum(-1).amin(-1)
+    against = events.against_lane.amax(-1)
     steps = (rollouts.valid.sum(-1) - 1).clamp(min=1)
     terms = Terms(
         collision=~events.others.at_fault.any(-1),
         drivable=~events.off_road.any(-1),
-        direction=torch.where(against <= 2, 1.0, 0.5 * (against <= 6)),
+        direction=torch.where(against <= WRONG_WAY, 1.0, 0.5 * (against <= FAR_WRONG_WAY)),
         moving=progress > MOVING,
         red_light=~events.red.crossing.any(-1),
         progress=progress,

@@ -13,7 +13,7 @@ from diffusion_planner.scene.scene import Scene
 from diffusion_planner.simulation.agents import Move, Replayed, Reproduced, Shown
 from diffusion_planner.simulation.reactive import Reactive
 from diffusion_planner.simulation.rollouts import Starts, Traffic
-from diffusion_planner.simulation.trail import Trail, flat, turned
+from diffusion_planner.simulation.trail import Trail, turned
 from diffusion_planner.world.drive import EgoState, Motion, Poses
 from diffusion_planner.world.observe import observe_frames
 from diffusion_planner.world.world import World
@@ -54,7 +54,7 @@ class Stage:
         frame = drives.first + starts.tick
         ego = self.world.ego(frame)
         ego = ego.replace(past=_displaced(ego.past, starts.offset, starts.turn))
-        pose, speed = flat(ego.past[:, -1]), ego.motion.velocity[:, 0]
+        pose, speed = ego.past[:, -1].flat(), ego.motion.velocity[:, 0]
         move = Move(pose, speed, drives.ego_shape, frame, drives.last)
         return State(ego, move, drives.first, self.agents.begin(frame, move))
 
@@ -93,7 +93,7 @@ def _then(history: Tensor, latest: Tensor) -> Tensor:
 
 def _displaced(past: Poses, offset: Tensor, turn: Tensor) -> Poses:
     """(B, 31) poses, moved rigidly with the last one: `offset` to its left, and by `turn`."""
-    poses = flat(past)
+    poses = past.flat()
     shift = torch.stack([torch.zeros_like(offset), offset, turn], -1)[:, None]
     local = poses_in_frame(poses, poses[:, -1:])
     moved = poses_from_frame(poses_from_frame(local, shift), poses[:, -1:])

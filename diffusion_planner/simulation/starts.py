@@ -9,18 +9,13 @@ from torch import Tensor
 
 from diffusion_planner.core.records import Record
 from diffusion_planner.geometry.boxes import Boxes, separation
-from diffusion_planner.geometry.poses import heading_of, make_pose, poses_from_frame
+from diffusion_planner.geometry.poses import poses_from_frame
 from diffusion_planner.scene.layout import FUTURE, PAST
-from diffusion_planner.simulation.batches import (
-    by_drive,
-    ego_shapes,
-    joined,
-    per_map,
-    recorded_poses,
-)
+from diffusion_planner.simulation.batches import by_drive, ego_shapes, per_map
 from diffusion_planner.simulation.road import OFF_ROAD, Road
 from diffusion_planner.simulation.rollouts import Recording, Starts
 from diffusion_planner.world.road_map import RoadMap
+from diffusion_planner.world.rows import joined
 from diffusion_planner.world.tracks import Tracks
 
 SPACING = 50  # ticks between starts
@@ -96,13 +91,11 @@ def _flaws(recordings: Sequence[Recording], road_map: RoadMap, starts: Starts) -
     overlaps = torch.zeros_like(starts.tick, dtype=torch.bool)
     for drive, rows in by_drive(recordings, starts.recording):
         drive, tick = drive.to("cpu"), starts.tick[rows]
-        pose[rows] = poses_from_frame(pose[rows], recorded_poses(drive)[tick])
+        pose[rows] = poses_from_frame(pose[rows], drive.path()[tick])
         overlaps[rows] = _overlaps(Boxes.of_ego(pose[rows], shape[rows]), drive.tracks, tick)
     return _Flaws(overlaps, Road(road_map).overhang(Boxes.of_ego(pose, shape)) > OFF_ROAD)
 
 
 def _overlaps(ego: Boxes, tracks: Tracks, tick: Tensor) -> Tensor:
     rows = tracks.by_tick[tick].long()
-    seen = tracks.rows[rows]
-    others = Boxes(make_pose(seen.position[..., :2], heading_of(seen.forward)), seen.size)
-    return ((separation(ego[:, None], others) < 0) & (rows >= 0)).any(-1)
+    return ((separation(ego[:, None], tracks.rows[rows].boxes()) < 0) & (rows >= 0)).any(-1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from diffusion_planner.core.records import Record
-from diffusion_planner.geometry.poses import forward_axis, heading_of, rotation_matrix
+from diffusion_planner.geometry.poses import rotation_matrix
 from diffusion_planner.world.drive import Poses
 from diffusion_planner.world.world import World
 
@@ -84,9 +84,3 @@ class Trail(Record):
         (cos_p, sin_p), (cos_r, sin_r) = ((each.cos(), each.sin()) for each in (pitch, roll))
         tilt = torch.stack([sin_r * cos_p, cos_r * sin_p, -sin_r * sin_p, cos_r * cos_p], -1)
         return Poses(torch.cat([pose[:, :2], height[:, None]], -1), turned(tilt, pose[:, 2]))
-
-
-def flat(poses: Poses) -> Tensor:
-    """Poses in space as (..., 3) x, y and heading."""
-    heading = heading_of(forward_axis(poses.orientation))
-    return torch.cat([poses.position[..., :2], heading[..., None]], -1)

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from diffusion_planner.core.records import Record, load_record, save_record
+from diffusion_planner.geometry.poses import forward_axis, heading_of, make_pose
 from diffusion_planner.scene.layout import TICK_NS
 from diffusion_planner.world.lights import Lights
 from diffusion_planner.world.road_map import RoadMap, load_road_map
@@ -28,6 +29,10 @@ class Poses(Record):
 
     position: Tensor  # (..., 3)
     orientation: Tensor  # (..., 4)
+
+    def flat(self) -> Tensor:
+        """(..., 3) x, y and heading."""
+        return make_pose(self.position[..., :2], heading_of(forward_axis(self.orientation)))
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,10 @@ class Drive(Record):
     goal: Poses  # ()
     # (T,) the recorded ego's index into `route`, or empty. It tells apart passes over one place.
     route_place: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.int64))
+
+    def path(self) -> Tensor:
+        """(T, 3) x, y and heading of the rear axle at every tick."""
+        return self.odometry.at(self.ego_stamp).flat()
 
 
 def save_drive(path: Path, drive: Drive, map_path: Path) -> None:

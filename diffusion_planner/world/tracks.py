@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from diffusion_planner.core.records import Record
+from diffusion_planner.geometry.boxes import Boxes
+from diffusion_planner.geometry.poses import heading_of, make_pose
 from diffusion_planner.world.rows import joined
 
 
@@ -22,6 +24,10 @@ class Sightings(Record):
     forward: Tensor  # (R, 3) unit vector along the box
     speed: Tensor  # (R,) never negative
     size: Tensor  # (R, 2) length, width
+
+    def boxes(self) -> Boxes:
+        """The footprints, seen from above."""
+        return Boxes(make_pose(self.position[..., :2], heading_of(self.forward)), self.size)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from diffusion_planner.cli.main import main
 from diffusion_planner.geometry.poses import poses_from_frame
 from diffusion_planner.scene.layout import Light
 from diffusion_planner.simulation.assess import assess, choose_course
-from diffusion_planner.simulation.batches import recorded_poses
 from diffusion_planner.simulation.engine import roll_out
 from diffusion_planner.simulation.planners import Replay, stand_still
 from diffusion_planner.simulation.recordings import load_recordings
@@ -48,7 +47,7 @@ def drives(request):
 
 
 def ahead(drives, start):
-    return recorded_poses(drives[start.recording].drive)[start.tick :]
+    return drives[start.recording].drive.path()[start.tick :]
 
 
 def travelled(path):
@@ -70,7 +69,7 @@ def cheat(drives, starts, tracker, way):
         true = drives[start.recording]
         ticks, now = len(true.drive.timestamp), int(start.tick)
         wanted = way(ahead(drives, start), torch.arange(ticks - now) / 10)
-        path = torch.cat([recorded_poses(true.drive)[:now], wanted])
+        path = torch.cat([true.drive.path()[:now], wanted])
         odometry = recording(path=lambda t, path=path: path, ticks=ticks).drive.odometry
         drive = true.drive.replace(odometry=odometry.replace(stamp=true.drive.ego_stamp))
         forged.append(replace(true, drive=drive))

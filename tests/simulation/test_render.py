@@ -10,6 +10,7 @@ from diffusion_planner.render.road import LIGHTS, ROUTE
 from diffusion_planner.render.scene import AGENTS, EGO, PLAN
 from diffusion_planner.scene.layout import AgentKind, Light
 from diffusion_planner.simulation.captions import captions
+from diffusion_planner.simulation.engine import roll_out
 from tests.ingest.bag_builder import CIRCLE, DATE, GREEN, RED, Other, Story
 from tests.simulation.bags import convert
 from tests.simulation.staged import TIME, poses, recording, rollout
@@ -117,3 +118,13 @@ def test_captions_name_what_goes_wrong_and_linger():
     assert (lines[33], lines[50]) == ("collision", "")
     standing = captions(recording(), rollout(poses(0 * TIME))[0])
     assert (standing[49], standing[50]) == ("", "stalled")
+
+
+def test_seconds_past_the_end_of_the_drive_take_no_memory(render, monkeypatch):
+    results = []
+    monkeypatch.setattr(
+        "diffusion_planner.simulation.render.roll_out",
+        lambda *arguments: results.append(roll_out(*arguments)) or results[-1],
+    )
+    frames = render("--planner replay --start 10 --seconds 600")
+    assert results[0].valid.shape == (1, len(frames))

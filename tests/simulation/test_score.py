@@ -3,10 +3,10 @@ import math
 import pytest
 import torch
 
-from diffusion_planner.simulation.batches import joined
 from diffusion_planner.simulation.recovery import judge
 from diffusion_planner.simulation.score import Terms, find_facts, score
 from diffusion_planner.world.road_map import LaneKind
+from diffusion_planner.world.rows import joined
 from tests.simulation.staged import LANES, TIME, poses, recording, rollout, street
 
 T = TIME
