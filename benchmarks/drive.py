@@ -26,6 +26,9 @@ from diffusion_planner.cli.flags import parse
 from diffusion_planner.core.files import read_json, write_json
 from diffusion_planner.core.options import Options, option
 from diffusion_planner.core.workers import Died, Progress, run_tasks, usable_cores
+from diffusion_planner.scene.lists import read_path_list
+from diffusion_planner.scene.options import StoreOptions
+from diffusion_planner.scene.pack import pack
 from diffusion_planner.simulation.assess import Course, assess, choose_course
 from diffusion_planner.simulation.intervals import estimate
 from diffusion_planner.simulation.planners import load_driver
@@ -35,7 +38,7 @@ from diffusion_planner.simulation.settings import Driving
 DEFAULT = AugmentOptions().augment_type
 RECIPE = {"preset": "tiny", "batch_size": 32, "learning_rate": 3e-3, "closed_loop_rollouts": 0}
 TRAINING_TOWNS, VALIDATION_TOWN = range(1, 9), 50
-SCORED, DISPLACED = 200, 300
+SCORED, DISPLACED = 150, 270
 FIGURES = ("score", "recovered", "lost", "pulls_away", "stops_at_red", "collision", "progress")
 DEVICE = torch.device("cuda" if torch.cuda.device_count() else "cpu")
 
@@ -53,7 +56,7 @@ class DriveOptions(Options):
         )
     )
     seeds: int = option(3, help="training seeds for each arm", ge=1)
-    steps: int = option(5000, help="optimiser steps of each run", ge=1)
+    steps: int = option(3600, help="optimiser steps of each run", ge=1)
     test_town: int = option(1000, help="its seed; tune on another", ge=100)
     out: Path = option(Path("runs/drive"), help="where the data, runs and results are kept")
 
@@ -116,6 +119,7 @@ def summary(course: Course, runs: list[Values], minus: list[Values] | None = Non
 def runs_of(arm: str, options: DriveOptions) -> Iterator[tuple[str, dict[str, Any] | None]]:
     """The name and the trainer's flags of each of an arm's runs."""
     lists = {"train_set_list": options.out / "train", "valid_set_list": options.out / "valid"}
+    lists |= {"store_dir": options.out}
     if arm in ("untouched", "replay"):
         yield arm, lists if arm == "untouched" else None
         return
@@ -137,16 +141,18 @@ def main() -> None:
     root, seed = options.out, options.test_town
     make_towns(root, "train", TRAINING_TOWNS, 30, 7)
     make_towns(root, "valid", range(VALIDATION_TOWN, VALIDATION_TOWN + 1), 6, 20)
+    for name in ("train", "valid"):  # here, since a worker may not start processes of its own
+        pack(root / name, read_path_list(root / name), StoreOptions(store_dir=root))
     town = make_towns(root, f"town{seed}", range(seed, seed + 1), 45, 100)
 
     arms = {DEFAULT if arm == "default" else arm for arm in options.arms}
     arms = [*sorted(arms, key=lambda arm: (arm != DEFAULT, arm)), "replay"]
     folder = root / fingerprint(options.steps)
     runs = {arm: dict(runs_of(arm, options)) for arm in arms}
+    in_turn = [(n, arm, name) for arm in arms for n, name in enumerate(runs[arm])]
     tasks = {
-        name: partial(trial, folder / name, flags, town, [1, 3] if arm == DEFAULT else [1])
-        for arm in arms
-        for name, flags in runs[arm].items()
+        name: partial(trial, folder / name, runs[arm][name], town, [1, 3][: 1 + (arm == DEFAULT)])
+        for _, arm, name in sorted(in_turn, key=lambda each: (each[1] != DEFAULT, each[0]))
     }
     workers = min(usable_cores(), len(tasks))
     for index, result in run_tasks(list(tasks.values()), workers, lambda *_: None):

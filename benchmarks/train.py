@@ -6,6 +6,7 @@ computed, a DataLoader reads one npz file for each sample, and PyTorch is eager.
 for the forward and the backward pass, attention included.
 """
 
+import gc
 import json
 import time
 from functools import partial
@@ -94,6 +95,7 @@ def with_every_slot(paths: list[Path]) -> Scene:
 
 def baseline(paths: list[Path]) -> float:
     """Scenes a second, timed once every worker has handed in its first batch."""
+    gc.collect()  # or forked workers would inherit a dead CUDA graph
     learner = Learner(options_with(), load_normalization(), Ranks(DEVICE))
     size, workers = BATCH_SIZE // 4, min(8, usable_cores() - 1)
     warm, steps = max(workers, 1), 4 * BASELINE_STEPS
@@ -133,6 +135,7 @@ def main() -> None:
             own = ours(paths) | {"baseline_scenes_per_s": baseline(paths)}
             own["over_baseline"] = own["scenes_per_s"] / own["baseline_scenes_per_s"]
             figures |= {prefix + name: value for name, value in own.items()}
+            print(figures, flush=True)
         if GPU:
             figures |= {f"streamed_{k}": value for k, value in ours(typical, True).items()}
     work = figures["gflop_per_scene"] = gflop_per_scene(TYPICAL)

@@ -11,7 +11,7 @@ from diffusion_planner.training.run_folder import new_folder
 
 
 def demo(options: DemoOptions) -> str:
-    """Run each stage in turn and say where the report is."""
+    """Run each stage in turn and say where the results are."""
     out, started = options.out or new_folder("demo"), time.monotonic()
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out}: is not empty; choose another --out")
@@ -19,16 +19,21 @@ def demo(options: DemoOptions) -> str:
         arguments = [str(value) for value in values]
         print(f"\n$ {PROGRAM} {name} {shlex.join(arguments)}", flush=True)
         call(COMMANDS[name], arguments, f"{PROGRAM} {name}")
-    return (
-        f"\nThe demo took {time.monotonic() - started:.0f} s. "
-        f"Its report is {(out / 'report' / 'report.html').absolute()}"
-    )
+    results = {
+        "Errors": out / "report" / "report.html",
+        "Driving score": out / "simulation" / "report.html",
+        "Video": out / "driving.webm",
+    }
+    lines = (f"{name}: {path.absolute()}" for name, path in results.items())
+    return "\n".join([f"\nThe demo took {time.monotonic() - started:.0f} s.", *lines])
 
 
 def _commands(options: DemoOptions, out: Path) -> list[tuple[str, *tuple[object, ...]]]:
     """The report's recordings are held out first, so they do not even choose the best epoch."""
     bags, scenes, seed = out / "dataset", out / "scenes", ("--seed", options.seed)
     test, lists = out / "test_split", out / "train_split"
+    planner = "--planner", out / "run" / "best_model" / "best_model.pth"
+    drives = "--drives", test / "valid.json"
     return [
         ("synthesize", "--save_root", bags, "--minutes", options.minutes, *seed),
         ("convert", bags, "--save_root", scenes, "--step", 5),
@@ -40,10 +45,22 @@ def _commands(options: DemoOptions, out: Path) -> list[tuple[str, *tuple[object,
             *("--exp_name", "demo", "--save_dir", out / "run", "--preset", "tiny"),
             *("--train_set_list", lists / "train.json", "--valid_set_list", lists / "valid.json"),
             *("--batch_size", 32, "--max_steps", options.max_steps, *seed),
+            *("--closed_loop_rollouts", 8),
         ),
+        ("evaluate", *planner, "--valid_set_list", test / "valid.json", "--out", out / "report"),
         (
-            "evaluate",
-            *("--planner", out / "run" / "best_model" / "best_model.pth"),
-            *("--valid_set_list", test / "valid.json", "--out", out / "report"),
+            "simulate",
+            *(*planner, *drives, "--out", out / "simulation", "--replan_interval", 3),
+            *(
+                "--rollouts",
+                24,
+                "--recovery_rollouts",
+                24,
+                "--recovery_table",
+                False,
+                "--videos",
+                1,
+            ),
         ),
+        ("render", *planner, *drives, "--seconds", 30, "--out", out / "driving.webm"),
     ]

@@ -1,5 +1,6 @@
 """CUDA graphs: thousands of small kernels for the price of one launch."""
 
+import gc
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -26,6 +27,7 @@ class Captured(Generic[Result]):
         with torch.cuda.stream(aside):  # compiling and lazy set-up cannot be captured
             function(*inputs)
             function(*inputs)
+        gc.collect()  # an old graph that is freed during a capture would spoil it
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, stream=aside, capture_error_mode="thread_local"):
             self._result = function(*inputs)

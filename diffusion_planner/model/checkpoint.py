@@ -57,17 +57,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise InputError(foreign)
     check_version(path, checkpoint["version"], FORMAT_VERSION)
     with torch.device("meta"):
-        expected = _network(checkpoint).state_dict()
-    weights = planning_weights(checkpoint)
-    for name in sorted(expected.keys() | weights.keys()):
-        if (
-            name not in weights
-            or name not in expected
-            or weights[name].shape != expected[name].shape
-        ):
-            raise InputError(
-                f"{path}: its weights do not fit this release's network, at {name}; train again"
-            )
+        both = _network(checkpoint).state_dict(), planning_weights(checkpoint)
+    expected, found = ({(name, each.shape) for name, each in part.items()} for part in both)
+    if misfits := expected ^ found:
+        name = min(misfits)[0]
+        raise InputError(f"{path}: its weights do not fit this network, at {name}; train again")
     return checkpoint
 
 

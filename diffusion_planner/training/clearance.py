@@ -18,6 +18,7 @@ from diffusion_planner.training.options import LossOptions
 
 _STEPS = slice(4, None, 5)  # every half second
 _NEAREST_SEGMENTS = 6
+_MARGINS = [(int(k), f"neighbor_collision_margin_{k.name.lower()}") for k in AgentKind]
 _FAR = 1e3  # metres; the gap to what is not there
 
 
@@ -40,11 +41,8 @@ def border_intrusion(plan: Tensor, scene: Scene, options: LossOptions) -> Tensor
 def neighbor_intrusion(plan: Tensor, scene: Scene, options: LossOptions) -> Tensor:
     """(B,) mean depth by which plans enter the margin of road users, as those were recorded."""
     others = scene.neighbors
-    margin = sum(
-        (others.kind[:, None, :, -1] == kind)
-        * getattr(options, f"neighbor_collision_margin_{kind.name.lower()}")
-        for kind in AgentKind
-    )
+    kinds = others.kind[:, None, :, -1]
+    margin = sum((kinds == kind) * getattr(options, name) for kind, name in _MARGINS)
     boxes = Boxes(others.future[:, :, _STEPS].transpose(1, 2), others.size[:, None, :, -1])
     present = others.future_valid[:, :, _STEPS].transpose(1, 2)
 

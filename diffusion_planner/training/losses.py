@@ -19,7 +19,7 @@ from diffusion_planner.training.clearance import border_intrusion, neighbor_intr
 from diffusion_planner.training.options import LossOptions
 
 _INDICATOR_WEIGHT = 0.1
-_HALF_WEIGHT_AT = 1.0  # seconds into a plan
+_HALF_WEIGHT_AT = 0.3  # seconds into a plan
 _QUADRATIC_BELOW = 0.05  # metres, or metres a second; larger errors count linearly
 
 

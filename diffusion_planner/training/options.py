@@ -22,7 +22,7 @@ class LossOptions(Options):
 
     alpha_planning_loss: float = option(1.0, help="weight of the ego's trajectory", ge=0)
     alpha_neighbor_loss: float = option(0.1, help="weight of the neighbours' trajectories", ge=0)
-    coeff_position_lat_loss: float = option(1.0, help="weight of sideways error", ge=0)
+    coeff_position_lat_loss: float = option(3.0, help="weight of sideways error", ge=0)
     coeff_position_lon_loss: float = option(1.0, help="weight of error along the path", ge=0)
     coeff_heading_l2_loss: float = option(1.0, help="weight of heading error", ge=0)
     hybrid_loss_omega: float = option(
@@ -30,7 +30,7 @@ class LossOptions(Options):
     )
     coeff_road_border_loss: float = option(1.0, help="weight of nearing a road border", ge=0)
     road_border_margin: float = option(0.25, help="metres to keep from road borders", ge=0)
-    coeff_neighbor_collision_loss: float = option(0.0, help="weight of nearing a road user", ge=0)
+    coeff_neighbor_collision_loss: float = option(1.0, help="weight of nearing a road user", ge=0)
     neighbor_collision_margin_vehicle: float = option(0.25, help="metres from vehicles", ge=0)
     neighbor_collision_margin_bicycle: float = option(0.5, help="metres from bicycles", ge=0)
     neighbor_collision_margin_pedestrian: float = option(1.0, help="metres from people", ge=0)
@@ -41,7 +41,7 @@ class LossOptions(Options):
         if not self.coeff_neighbor_collision_loss:
             kinds = ("vehicle", "bicycle", "pedestrian")
             margins = (f"neighbor_collision_margin_{kind}" for kind in kinds)
-            self.forbid(*margins, because="while --coeff_neighbor_collision_loss is 0")
+            self.forbid(*margins, because="with --coeff_neighbor_collision_loss 0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class FeedbackOptions(Options):
         0.6, help="chance that a scene starts too fast or too slow", ge=0, le=1
     )
     steering_lag: float = option(
-        0.8, help="seconds of a turned start's drift that its target allows for", ge=0, le=2
+        1.0, help="seconds of a turned start's drift that its target allows for", ge=0, le=2
     )
 
 
