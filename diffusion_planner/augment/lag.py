@@ -5,16 +5,22 @@ only the present offset then make it weave. So a turned start's target also remo
 """
 
 from diffusion_planner.augment.apply import Augmented
-from diffusion_planner.augment.paths import NOW, Course, fade, times, whole_path
+from diffusion_planner.augment.obstacles import RoadUsers, crosses_border, footprints
+from diffusion_planner.augment.paths import Course, fade, times, whole_path
 from diffusion_planner.geometry.poses import make_pose, wrap_angle
+from diffusion_planner.scene.layout import DT, PAST
 from diffusion_planner.scene.scene import Scene
 
 OUT, BACK = 2.0, 6.0  # seconds until the drift is allowed for in full, and until no more is
+_STEPS = round(BACK / DT)
 
 
 def with_steering_lag(augmented: Augmented, lag: float) -> Scene:
-    """The augmented batch, with `lag` seconds of each start's sideways drift steered against."""
-    ego = augmented.scene.ego
+    """The augmented batch, with `lag` seconds of each start's sideways drift steered against.
+
+    A target that would then meet a road user or a border stays as it is.
+    """
+    scene, ego = augmented.scene, augmented.scene.ego
     drift = lag * ego.velocity[:, :1] * augmented.start[:, 2:].sin()
     time = times(drift.device)
     (out, out_rate), (back, back_rate) = (
@@ -22,6 +28,9 @@ def with_steering_lag(augmented: Augmented, lag: float) -> Scene:
         for since, span in ((time, OUT), (time - OUT, BACK - OUT))
     )
     offset, rate = drift * (out - back), drift * (out_rate - back_rate)
-    future = Course.of(whole_path(ego)).shifted(offset, rate)[:, NOW + 1 :]
+    future = Course.of(whole_path(ego)).shifted(offset, rate)[:, PAST:]
     moved = ego.replace(future=make_pose(future[..., :2], wrap_angle(future[..., 2])))
-    return augmented.scene.replace(ego=moved.where(augmented.accepted, ego))
+    boxes = footprints(scene, future[:, :_STEPS])
+    unsafe = RoadUsers.of(scene, slice(PAST, PAST + _STEPS)).overlap(boxes)
+    unsafe |= crosses_border(scene, boxes[:, 2::3]).any(-1)  # borders are long
+    return scene.replace(ego=moved.where(augmented.accepted & ~unsafe, ego))

@@ -8,7 +8,7 @@ from diffusion_planner.augment.lag import with_steering_lag
 from diffusion_planner.augment.options import AugmentOptions
 from diffusion_planner.augment.pace import with_pace
 from diffusion_planner.core.draws import Draws
-from diffusion_planner.geometry.poses import points_in_frame
+from diffusion_planner.geometry.poses import points_in_frame, poses_from_frame
 from diffusion_planner.model.features import ego_speed
 from diffusion_planner.scene.scene import Scene
 from tests.model.samples import circle_scene
@@ -60,6 +60,25 @@ def test_no_new_pace_runs_into_the_car_ahead():
 def test_a_reversing_ego_keeps_its_pace():
     scene = copies(circle_scene(-2.0, neighbors=0))
     assert_same(with_pace(scene, DRAWS, 1.0), scene, atol=0)
+
+
+@pytest.mark.parametrize("obstacle", ["border", "bus"])
+def test_steering_against_a_drift_never_aims_at_an_obstacle(obstacle):
+    """Either is 3 m to the left of the path, and the ego's rear axle must stay about 1 m clear."""
+    scene = circle_scene(8.0, radius=1e4, neighbors=1)
+    if obstacle == "bus":
+        others, beside = scene.neighbors, torch.tensor([0, 4.0, 0])
+        others = others.replace(
+            past=(scene.ego.past + beside)[None],
+            future=(scene.ego.future + beside)[None],
+            future_valid=torch.ones_like(others.future_valid),
+            size=torch.tensor([12.0, 2]).expand_as(others.size),
+        )
+        scene = scene.replace(neighbors=others, lines=scene.lines[:0])
+    result = augment(copies(scene), DRAWS, AugmentOptions(augment_prob=1.0))
+    future = with_steering_lag(result, 2.0).ego.future
+    left = poses_from_frame(future, result.start[:, None])[:, :40, 1]
+    assert 1.5 < left.max() < 2.15
 
 
 def test_a_turned_start_steers_against_its_drift_and_then_rejoins():
