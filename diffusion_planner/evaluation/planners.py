@@ -1,6 +1,7 @@
 """The planners that a `--planner` flag can name."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -36,14 +37,17 @@ BUILT_IN: dict[str, Planner] = {"constant_velocity": constant_velocity}
 
 
 def load_planner(name: str, device: torch.device) -> Planner:
-    """A built-in planner, a checkpoint, or the best model in a run folder or a model folder."""
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    """A built-in planner, or a network."""
+    return BUILT_IN.get(name) or load_trained(name, device, BUILT_IN)
+
+
+def load_trained(name: str, device: torch.device, built_in: Iterable[str]) -> Planner:
+    """A checkpoint, or the best model in a folder. An error offers the `built_in` names too."""
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on `~name.pth`)
     for file in (path, path / "best_model.pth", path / "best_model" / "best_model.pth"):
         if file.is_file():
             return NetworkPlanner(load_network(file).to(device))
     raise InputError(
         f"{name}: no such planner; give a checkpoint, a folder with a best_model.pth, "
-        f"or {' or '.join(BUILT_IN)}"
+        f"or {' or '.join(built_in)}"
     )

@@ -1,14 +1,12 @@
 """The planners that can drive a rollout."""
 
-import os
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from diffusion_planner.core.errors import InputError
-from diffusion_planner.evaluation.planners import load_planner
+from diffusion_planner.evaluation.planners import load_trained
 from diffusion_planner.geometry.poses import (
     direction,
     make_pose,
@@ -93,11 +91,4 @@ DRIVERS: dict[str, Driver] = {
 
 def load_driver(name: str, device: torch.device) -> Driver:
     """What a `--planner` flag names: one of `DRIVERS`, a checkpoint, or a folder that holds one."""
-    if name in DRIVERS:
-        return DRIVERS[name]
-    if not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111 (pathlib's may raise)
-        raise InputError(
-            f"{name}: no such planner; give a checkpoint, a folder with a best_model.pth, "
-            f"or one of {', '.join(DRIVERS)}"
-        )
-    return load_planner(name, device)
+    return DRIVERS.get(name) or load_trained(name, device, DRIVERS)

@@ -45,11 +45,11 @@ class Data:
 def load_data(options: TrainOptions, device: torch.device) -> Data:
     """Read, check and pack both lists, and choose the rollouts."""
     train, root = read_path_list(options.train_set_list), options.closed_loop.closed_loop_npz_root
-    trained_on = set(map(_identity, train))
+    trained_on = {_identity(path): path for path in train}
 
     def held_out(source: Path) -> list[Path]:
         paths = read_path_list(source)
-        if shared := [path for path in paths if _identity(path) in trained_on]:
+        if shared := [trained_on[each] for each in map(_identity, paths) if each in trained_on]:
             raise InputError(
                 f"{shared[0]}: this scene is in both {options.train_set_list} and {source} "
                 f"({len(shared)} in all); `diffusion-planner split` makes two lists that share no "

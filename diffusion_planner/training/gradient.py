@@ -87,7 +87,8 @@ class Gradient:
         if not self._augmentation.use_data_augment:
             return scene, None
         chance, lag = self._feedback.pace_prob, self._feedback.steering_lag
-        scene = with_pace(scene, draws, chance) if chance else scene
+        if chance and self._augmentation.augment_prob:
+            scene = with_pace(scene, draws, chance)
         augmented = augment(scene, draws, self._augmentation)
         return with_steering_lag(augmented, lag) if lag else augmented.scene, augmented
 

@@ -185,6 +185,6 @@ class TrainOptions(Options):
         if not self.augmentation.use_data_augment:
             self.forbid("pace_prob", "steering_lag", because="with --use_data_augment False")
         elif not self.augmentation.augment_prob:
-            self.forbid("steering_lag", because="with --augment_prob 0")
+            self.forbid("pace_prob", "steering_lag", because="with --augment_prob 0")
         if not self.model.use_velocity_representation:
             self.forbid("hybrid_loss_omega", because="with --use_velocity_representation False")

@@ -4,6 +4,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from diffusion_planner.model.network import NetworkPlanner
 from diffusion_planner.model.packing import Census
+from diffusion_planner.model.realtime import RealtimePlanner
 from diffusion_planner.scene import layout
 from diffusion_planner.scene.scene import Scene
 from tests.model.samples import circle_scene, tiny_network, varied_scene
@@ -103,3 +104,13 @@ def test_bf16_rounds_the_trunk_but_not_the_first_second(speed):
             rounded = network.plan(scene).ego
     assert rounded.dtype == torch.float32
     assert 0 < (rounded - exact)[0, :10, :2].norm(dim=-1).max() < 0.05
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_plans_as_the_cpu_does_eagerly_and_from_its_graph(plan):
+    network = tiny_network().cuda()
+    for planner in (NetworkPlanner(network), RealtimePlanner(network)):
+        for scene in (varied_scene(3)[None], varied_scene(5)[None]):
+            found, expected = planner(scene.to("cuda")), plan(scene)
+            assert found.neighbors.shape == expected.neighbors.shape
+            assert (found.ego.cpu() - expected.ego)[0, :10].abs().max() < 0.05

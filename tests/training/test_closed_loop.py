@@ -3,9 +3,11 @@ import json
 import pytest
 
 from diffusion_planner.cli.main import main
+from diffusion_planner.scene.npz import save_scene
 from diffusion_planner.training import validation
 from diffusion_planner.training.launch import launch_ranks
 from diffusion_planner.training.options import TrainOptions
+from tests.model.samples import circle_scene
 from tests.training.runs import flags, settings, table, write_list
 
 
@@ -25,10 +27,16 @@ def simulated_score(planner, drives, out, interval):
 
 
 def test_the_logged_score_is_what_simulate_gives_on_any_number_of_ranks(lists, tmp_path):
-    usual = {"closed_loop_rollouts": None, "closed_loop_replan_interval": 20, "train_epochs": 3}
-    launch_ranks(TrainOptions.from_flat(settings(lists, save_dir=tmp_path / "run", **usual)), 2)
+    """Slow egos, which even an untrained planner keeps on the road, and one that it does not."""
+    valid = tmp_path / "valid"
+    valid.mkdir()
+    for index, (speed, radius) in enumerate([(0.0, 1e4), (0.2, 1e4), (8.0, 40.0)]):
+        save_scene(valid / f"{index}.npz", circle_scene(speed, 0.0, radius, neighbors=0))
+    usual = {"closed_loop_rollouts": None, "closed_loop_replan_interval": 20}
+    usual |= {"valid_set_list": valid, "save_dir": tmp_path / "run", "learning_rate": 1e-6}
+    launch_ranks(TrainOptions.from_flat(settings(lists, **usual)), 2)
     score = float(table(tmp_path / "run")[-1]["closed_loop_score"])
-    expected = simulated_score(tmp_path / "run/latest.pth", lists / "valid.json", tmp_path, 20)
+    expected = simulated_score(tmp_path / "run/latest.pth", valid, tmp_path, 20)
     assert 0 < score == pytest.approx(expected, abs=1e-3)
 
 

@@ -13,9 +13,9 @@ from diffusion_planner.scene import store as stores
 from diffusion_planner.scene.lists import read_path_list
 from diffusion_planner.scene.options import StoreOptions
 from diffusion_planner.scene.pack import pack
+from diffusion_planner.training import gradient as gradients
 from diffusion_planner.training.gradient import Gradient
-from diffusion_planner.training.losses import Objective
-from diffusion_planner.training.options import LossOptions, TrainOptions
+from diffusion_planner.training.options import TrainOptions
 from tests.model.samples import tiny_network
 from tests.scene.samples import assert_same
 
@@ -28,21 +28,21 @@ def store(lists):
     return pack(lists / "train.json", read_path_list(lists / "train.json"), StoreOptions())
 
 
-def test_blank_scenes_change_neither_the_loss_nor_its_gradient(store):
-    capacity = Capacity.of(store.counts, 5)
-    objective = Objective(tiny_network(), LossOptions(coeff_neighbor_collision_loss=1))
+def options_with(augment_type):
+    paths = {"train_set_list": Path(), "valid_set_list": Path()}
+    return TrainOptions.from_flat({"exp_name": "test", "augment_type": augment_type, **paths})
 
-    def outcome(scene, census, places):
-        loss = sum(objective(scene, census, Draws.of(0, 0, places)).values())
-        found = torch.autograd.grad(loss, list(objective.parameters()))
-        return torch.cat([loss[None], *(each.flatten() for each in found)])
 
+def test_blank_scenes_change_neither_the_loss_nor_its_gradient(store, monkeypatch):
+    monkeypatch.setattr(gradients, "Captured", lambda function, *_: function)
+    capacity, options = Capacity.of(store.counts, 5), options_with("quintic")
+    plain, filled = (Gradient(tiny_network(), options, each, False) for each in (None, capacity))
     for scene in store.batches(BATCHES, torch.device("cpu"), capacity.slots):
-        filled, places = capacity.fill(scene), torch.arange(5)
-        assert Census.of(scene).rows != Census.of(filled).rows == capacity.rows
-        plain = outcome(scene, Census.of(scene), places)
-        difference = outcome(filled, capacity.census, capacity.pad(places)) - plain
-        assert difference.norm() < 1e-4 * plain.norm()
+        census, draws = Census.of(scene), Draws.of(0, 0, torch.arange(5))
+        assert capacity.holds(census)
+        assert census.rows != Census.of(capacity.fill(scene)).rows == capacity.rows
+        torch.testing.assert_close(*(each(scene, census, draws).terms for each in (plain, filled)))
+        assert (filled.flat - plain.flat).norm() < 1e-4 * plain.flat.norm()
 
 
 def test_a_capacity_holds_nearly_every_batch_and_wastes_little():
@@ -60,8 +60,7 @@ def test_a_capacity_holds_nearly_every_batch_and_wastes_little():
 @needs_gpu
 @pytest.mark.parametrize("augment_type", ["quintic", "bridge", "frenet"])
 def test_a_cuda_graph_gives_the_cpus_gradient(store, augment_type):
-    paths = {"train_set_list": Path(), "valid_set_list": Path()}
-    options = TrainOptions.from_flat({"exp_name": "test", "augment_type": augment_type, **paths})
+    options = options_with(augment_type)
     capacity, cuda = Capacity.of(store.counts, 5), torch.device("cuda")
     plain = Gradient(tiny_network(), options, None, False)
     replayed = Gradient(tiny_network().to(cuda), options, capacity, False)

@@ -12,7 +12,7 @@ from diffusion_planner.training.options import TrainOptions
 from tests.training.runs import flags, latest, same_weights, settings, table, write_list
 from tests.training.test_resume import PACKAGE
 
-ONE_STEP = {"max_steps": 1, "max_grad_norm": 1e9, "coeff_neighbor_collision_loss": 1}
+ONE_STEP = {"max_steps": 1, "max_grad_norm": 1e9}
 
 
 def gradient(folder):
@@ -79,11 +79,12 @@ def test_the_launcher_reports_a_bad_scene_once(lists, tmp_path, capfd):
 def test_gpus_repeat_and_resume_exactly(lists, tmp_path):
     def train(name, **changes):
         usual = {"device": "cuda", "batch_size": 16, "train_epochs": 4, "save_utd": 2}
+        usual |= {"closed_loop_rollouts": 3}
         assert main(["train", *flags(lists, save_dir=tmp_path / name, **usual | changes)]) == 0
         return tmp_path / name
 
-    first = train("first", coeff_neighbor_collision_loss=1)
+    first = train("first")
     source = first / "epoch0002/best_model.pth"
-    assert same_weights(first, train("again", coeff_neighbor_collision_loss=1))
-    resumed = train("resumed", coeff_neighbor_collision_loss=1, resume_model_path=source)
+    assert same_weights(first, train("again"))
+    resumed = train("resumed", resume_model_path=source)
     assert same_weights(first, resumed)

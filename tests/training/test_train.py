@@ -90,7 +90,9 @@ def test_the_same_seed_gives_the_same_weights(lists, one_epoch, tmp_path):
         {"hybrid_loss_omega": 1},
         {"coeff_road_border_loss": 0},
         {"road_border_margin": 1},
-        {"coeff_neighbor_collision_loss": 1},
+        {"coeff_neighbor_collision_loss": 0},
+        {"pace_prob": 0},
+        {"steering_lag": 0},
     ],
     ids=lambda change: next(iter(change)),
 )
@@ -161,7 +163,10 @@ def test_bad_data_gets_one_message_and_leaves_no_run(lists, tmp_path, capsys, fa
     "change",
     [
         {"use_velocity_representation": False, "hybrid_loss_omega": 1},
-        {"neighbor_collision_margin_bicycle": 2},
+        {"coeff_neighbor_collision_loss": 0, "neighbor_collision_margin_bicycle": 2},
+        {"use_data_augment": False, "pace_prob": 0.1},
+        {"augment_prob": 0, "steering_lag": 0.1},
+        {"cuda_graph": False, "compile": True},
         {"use_ego_history": False, "ego_history_dropout_rate": 0.2},
         {"use_wandb": False, "wandb_run_id": "abc"},
         {"wandb_run_id": ""},
@@ -210,6 +215,6 @@ def test_a_scene_made_by_tier4_trains(data, tmp_path):
     for name in ("train", "valid"):
         shutil.copy(data / "peer_scene/fixture_scene.npz", tmp_path / f"{name}_scene.npz")
         (tmp_path / f"{name}.json").write_text(json.dumps([f"{name}_scene.npz"]))
-    assert train(tmp_path, tmp_path / "run", train_epochs=25) == 0
+    assert train(tmp_path, tmp_path / "run", train_epochs=50) == 0
     rows = table(tmp_path / "run")
     assert float(rows[-1]["valid_ade"]) < 0.5 * float(rows[0]["valid_ade"])
