@@ -40,10 +40,10 @@ from diffusion_planner.training.loop import new_learner, train_epoch
 from diffusion_planner.training.options import TrainOptions
 from diffusion_planner.training.ranks import Ranks
 
-FILES = 128
+FILES = 64
 DEVICE = choose_device("auto")
 GPU = DEVICE.type == "cuda"
-BATCH_SIZE, STEPS, BASELINE_STEPS = (512, 16, 8) if GPU else (32, 4, 1)
+BATCH_SIZE, STEPS, BASELINE_STEPS = (512, 16, 8) if GPU else (32, 2, 1)
 
 
 def options_with(**changes: Any) -> TrainOptions:
@@ -65,7 +65,7 @@ def write_scenes(folder: Path, means: dict[str, int]) -> list[Path]:
 
 def ours(paths: list[Path], streamed: bool = False) -> dict[str, float]:
     """The trainer's own epochs, and the share of their time that one batch over again saves."""
-    options = options_with(**{"compile": True} if GPU else {})
+    options = options_with(cuda_graph=GPU, compile=GPU)
     store = pack(paths[0].parent, paths, StoreOptions(store_dir=paths[0].parent))
     timetable, started = Timetable(len(store), options.optimization), time.perf_counter()
     with patch.object(stores, "RESIDENT_SHARE", 0 if streamed else stores.RESIDENT_SHARE):

@@ -16,10 +16,14 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether this is a GPU that computes in bf16."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def trunk_precision(device: torch.device) -> torch.autocast:
-    """The context in which GPUs run the trunk in bf16."""
-    wanted = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
+    """The context in which such GPUs run the trunk in bf16."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
 
 
 def in_float32(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -7,7 +7,7 @@ from torch import nn
 
 from diffusion_planner.core.graphs import Captured
 from diffusion_planner.model.capacity import Capacity
-from diffusion_planner.model.layers import trunk_precision
+from diffusion_planner.model.layers import has_bf16, trunk_precision
 from diffusion_planner.model.network import Network
 from diffusion_planner.scene.layout import SLOTS
 from diffusion_planner.scene.plan import Plan
@@ -19,13 +19,13 @@ _CAPACITY = Capacity(slots=SLOTS, rows=SLOTS, blanks=1)
 class RealtimePlanner:
     """A `Planner` for batches of one, whose whole solve is one compiled CUDA graph.
 
-    The first call compiles, which takes about a minute.
+    The first call compiles.
     """
 
     def __init__(self, network: Network) -> None:
         self._network = network = copy.deepcopy(network).requires_grad_(False)
         encoder, denoiser = network.encoder, network.denoiser
-        if trunk_precision(next(network.parameters()).device)._enabled:
+        if has_bf16(next(network.parameters()).device):
             for part in (encoder.embed, encoder.blocks, denoiser.blocks):
                 for layer in part.modules():  # once, rather than at every solver step
                     layer.to(torch.bfloat16 if isinstance(layer, nn.Linear) else None)

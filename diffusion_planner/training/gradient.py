@@ -41,9 +41,7 @@ class Gradient:
     runs kernel by kernel. Which batch that is depends on the data alone, so resuming stays exact.
     """
 
-    def __init__(
-        self, network: Network, options: TrainOptions, capacity: Capacity | None, compiled: bool
-    ) -> None:
+    def __init__(self, network: Network, options: TrainOptions, capacity: Capacity | None) -> None:
         self.weights, self._capacity = list(network.parameters()), capacity
         sizes = [weight.numel() for weight in self.weights]
         starts = [0, *accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
@@ -53,7 +51,7 @@ class Gradient:
         self._augmentation, self._feedback = options.augmentation, options.feedback
         self._objective = Objective(network, options.loss)
         self._filled_objective: Callable[[Scene, Draws], Terms] = self._fill_and_score
-        if compiled:
+        if options.speed.compile:
             self._filled_objective = torch.compile(self._fill_and_score, dynamic=False)
         self._graph: Captured[Pass] | None = None
 

@@ -45,7 +45,6 @@ class Learner:
         normalization: Normalization,
         ranks: Ranks,
         capacity: Capacity | None = None,
-        compiled: bool = False,
     ) -> None:
         self.options, self.ranks, self.steps = options.optimization, ranks, 0
         self.capacity = capacity
@@ -53,7 +52,7 @@ class Learner:
             torch.default_generator.manual_seed(stream_key(self.options.seed, "weights"))
             self.network = Network(options.model, normalization).to(ranks.device)
         self.average = copy.deepcopy(self.network) if self.options.use_ema else None
-        self.gradient = Gradient(self.network, options, capacity, compiled)
+        self.gradient = Gradient(self.network, options, capacity)
         self.weights = self.gradient.weights
         self._averages = list(self.average.parameters()) if self.average else []
         groups: list[dict[str, Any]] = [

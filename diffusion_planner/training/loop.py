@@ -19,7 +19,7 @@ from diffusion_planner.training import resume, validation
 from diffusion_planner.training.data import Data, Timetable, load_data
 from diffusion_planner.training.journal import Journal
 from diffusion_planner.training.learner import Learner, deterministic
-from diffusion_planner.training.options import STEPS_WORTH_COMPILING, TrainOptions
+from diffusion_planner.training.options import TrainOptions
 from diffusion_planner.training.ranks import Ranks, join_ranks
 from diffusion_planner.training.run_folder import Row, refuse_taken
 
@@ -37,6 +37,8 @@ def train(options: TrainOptions) -> None:
 
 
 def _train(options: TrainOptions, ranks: Ranks) -> None:
+    if ranks.device.type == "cpu":
+        options.speed.forbid("cuda_graph", because="on the CPU")
     source, folder = options.resume_model_path, options.save_dir
     normalization = ranks.leaders_first(lambda: load_normalization(options.normalization_file_path))
     saved = ranks.only(True, lambda: resume.load_fitting(source, options.model)) if source else None
@@ -93,16 +95,10 @@ def new_learner(
     timetable: Timetable,
 ) -> Learner:
     """A learner that is as fast on these scenes as its device and the options allow."""
-    speed = options.speed
-    if ranks.device.type == "cpu":
-        speed.forbid("cuda_graph", "compile", because="on the CPU")
-        return Learner(options, normalization, ranks)
     store.keep_on(ranks.device)
-    if speed.cuda_graph is False:
-        return Learner(options, normalization, ranks)
-    capacity = Capacity.of(store.counts, len(ranks.share(np.arange(timetable.batch_size))))
-    compiled = timetable.steps >= STEPS_WORTH_COMPILING if speed.compile is None else speed.compile
-    return Learner(options, normalization, ranks, capacity, compiled)
+    share = len(ranks.share(np.arange(timetable.batch_size)))
+    capacity = Capacity.of(store.counts, share) if options.speed.cuda_graph else None
+    return Learner(options, normalization, ranks, capacity)
 
 
 def train_epoch(

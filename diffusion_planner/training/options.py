@@ -12,7 +12,6 @@ from diffusion_planner.scene.options import StoreOptions
 
 DEFAULT_EPOCHS = 80
 CLOSED_LOOP_ROLLOUTS = {"cpu": 32, "cuda": 256}
-STEPS_WORTH_COMPILING = 10_000
 LEARNING_RATES = {"tiny": 3e-3, "small": 1e-3, "base": 5e-4}
 
 
@@ -107,15 +106,12 @@ class ClosedLoopOptions(Options):
 class SpeedOptions(Options):
     """How a GPU runs a step."""
 
-    cuda_graph: bool | None = option(None, help="replay each step as one graph (default: True)")
-    compile: bool | None = option(
-        None,
-        help=f"fuse that graph's kernels first (default: from {STEPS_WORTH_COMPILING} steps on)",
-    )
+    cuda_graph: bool = option(False, help="replay each step as one CUDA graph")
+    compile: bool = option(False, help="fuse that graph's kernels first")
 
     def check(self) -> None:
-        if self.cuda_graph is False:
-            self.forbid("compile", because="with --cuda_graph False")
+        if not self.cuda_graph:
+            self.forbid("compile", because="without --cuda_graph True")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -70,7 +70,7 @@ def test_the_rollouts_may_have_a_source_of_their_own(lists, tmp_path, capsys):
         ({"closed_loop_npz_root": "train.json"}, "is in both"),
         ({"closed_loop_npz_root": "absent"}, "absent"),
         ({"closed_loop_rollouts": 0, "closed_loop_replan_interval": 2}, "has no effect"),
-        ({"compile": True}, "--compile has no effect on the CPU"),
+        ({"cuda_graph": True}, "--cuda_graph has no effect on the CPU"),
     ],
 )
 def test_what_cannot_work_is_refused(lists, tmp_path, capsys, monkeypatch, changes, message):

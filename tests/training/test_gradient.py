@@ -36,7 +36,7 @@ def options_with(augment_type):
 def test_blank_scenes_change_neither_the_loss_nor_its_gradient(store, monkeypatch):
     monkeypatch.setattr(gradients, "Captured", lambda function, *_: function)
     capacity, options = Capacity.of(store.counts, 5), options_with("quintic")
-    plain, filled = (Gradient(tiny_network(), options, each, False) for each in (None, capacity))
+    plain, filled = (Gradient(tiny_network(), options, each) for each in (None, capacity))
     for scene in store.batches(BATCHES, torch.device("cpu"), capacity.slots):
         census, draws = Census.of(scene), Draws.of(0, 0, torch.arange(5))
         assert capacity.holds(census)
@@ -62,8 +62,8 @@ def test_a_capacity_holds_nearly_every_batch_and_wastes_little():
 def test_a_cuda_graph_gives_the_cpus_gradient(store, augment_type):
     options = options_with(augment_type)
     capacity, cuda = Capacity.of(store.counts, 5), torch.device("cuda")
-    plain = Gradient(tiny_network(), options, None, False)
-    replayed = Gradient(tiny_network().to(cuda), options, capacity, False)
+    plain = Gradient(tiny_network(), options, None)
+    replayed = Gradient(tiny_network().to(cuda), options, capacity)
     for step, scene in enumerate(store.batches(BATCHES, torch.device("cpu"), capacity.slots)):
         census, draws = Census.of(scene), Draws.of(0, step, torch.arange(5))
         assert capacity.holds(census)

@@ -76,10 +76,11 @@ def test_the_launcher_reports_a_bad_scene_once(lists, tmp_path, capfd):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_gpus_repeat_and_resume_exactly(lists, tmp_path):
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_gpus_repeat_and_resume_exactly(lists, tmp_path, cuda_graph):
     def train(name, **changes):
         usual = {"device": "cuda", "batch_size": 16, "train_epochs": 4, "save_utd": 2}
-        usual |= {"closed_loop_rollouts": 3}
+        usual |= {"closed_loop_rollouts": 3, "cuda_graph": cuda_graph}
         assert main(["train", *flags(lists, save_dir=tmp_path / name, **usual | changes)]) == 0
         return tmp_path / name
 
