@@ -51,7 +51,8 @@ def test_the_search_agrees_with_trying_every_shape():
             passed_over += 1
         merge = float(result.measures["merge_s"][index])
         shapes = [shape(*draws[chosen], *each, 2.2) for each in grid if each[0] == merge]
-        _, share, jerk = next(each for each in shapes if abs(each[0] - path).max() < 1e-3)
+        nearest, share, jerk = min(shapes, key=lambda each: abs(each[0] - path).max())
+        assert abs(nearest - path).max() < 1e-3
         assert share <= 1
         assert all(jerk < 1.03 * other[2] for other in shapes if other[1] < 0.93)
     assert passed_over > 5
