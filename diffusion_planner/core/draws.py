@@ -30,11 +30,6 @@ def _scramble(bits: Tensor) -> Tensor:
     return bits.bitwise_xor_(bits >> 15)
 
 
-@torch.compiler.assume_constant_result
-def _purpose_key(purpose: str) -> int:
-    return stream_key(purpose)
-
-
 @dataclass(frozen=True)
 class Draws(Record):
     """The draws of one step. They are tensors, so one compiled step serves every step and seed."""
@@ -49,7 +44,7 @@ class Draws(Record):
 
     def uniform(self, purpose: str, *shape: int) -> Tensor:
         """(B, *shape) values in (0, 1). Lengthening `shape[0]` leaves the earlier values alone."""
-        key = self.key ^ _purpose_key(purpose)
+        key = self.key ^ stream_key(purpose)
         per_scene = _scramble(self.places ^ (key & _LOW_32))
         counter = torch.arange(math.prod(shape), device=self.places.device)
         bits = _scramble(per_scene[:, None] ^ _scramble(counter ^ (key >> 32)))

@@ -6,7 +6,6 @@ from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from diffusion_planner.core.draws import Draws
@@ -77,6 +76,8 @@ class Attention(nn.Module):
         queries = self.query(rows)
         keys, values = both.unflatten(-1, (2, self.heads, -1)).unbind(-3)
         if self._ragged(queries):
+            from torch.nn.attention.varlen import varlen_attn  # here, as it takes over a second
+
             sizes = packing.starts, source.starts, packing.longest, source.longest
             mixed = varlen_attn(queries.unflatten(-1, (self.heads, -1)), keys, values, *sizes)
             return self.output(cast(Tensor, mixed).flatten(1))

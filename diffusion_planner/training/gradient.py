@@ -11,7 +11,7 @@ from torch import Tensor
 from diffusion_planner.augment.apply import Augmented, augment
 from diffusion_planner.augment.lag import with_steering_lag
 from diffusion_planner.augment.pace import with_pace
-from diffusion_planner.core.draws import Draws
+from diffusion_planner.core.draws import Draws, stream_key
 from diffusion_planner.core.graphs import Captured
 from diffusion_planner.model.capacity import Capacity
 from diffusion_planner.model.network import Network
@@ -52,6 +52,7 @@ class Gradient:
         self._objective = Objective(network, options.loss)
         self._filled_objective: Callable[[Scene, Draws], Terms] = self._fill_and_score
         if options.speed.compile:
+            torch.compiler.assume_constant_result(stream_key)  # hashlib cannot be traced
             self._filled_objective = torch.compile(self._fill_and_score, dynamic=False)
         self._graph: Captured[Pass] | None = None
 
