@@ -51,16 +51,8 @@ def _commands(options: DemoOptions, out: Path) -> list[tuple[str, *tuple[object,
         (
             "simulate",
             *(*planner, *drives, "--out", out / "simulation", "--replan_interval", 3),
-            *(
-                "--rollouts",
-                24,
-                "--recovery_rollouts",
-                24,
-                "--recovery_table",
-                False,
-                "--videos",
-                1,
-            ),
+            *("--rollouts", 24, "--recovery_rollouts", 24),
+            *("--recovery_table", False, "--videos", 1),
         ),
         ("render", *planner, *drives, "--seconds", 30, "--out", out / "driving.webm"),
     ]

@@ -14,11 +14,7 @@ class Regions:
     def __init__(self, corners: Tensor, reach: float = 0.0) -> None:
         self._corners, self._reach = corners, reach
         self._low, self._high = corners.aminmax(dim=1)
-        first = _cell(self._low - reach)
-        span = _cell(self._high + reach) - first + 1
-        region, place = ranges(span.prod(-1))
-        rows = span[region, 1]
-        cells = first[region] + torch.stack([place // rows, place % rows], -1)
+        region, cells = cells_between(_cell(self._low - reach), _cell(self._high + reach))
         self._keys, order = _key(cells).sort(stable=True)
         self._regions = region[order]
 
@@ -57,6 +53,14 @@ class Regions:
         x, y = (torch.maximum(low - at, at - high) <= margin).unbind(-1)
         near = (x & y).nonzero()[:, 0]
         return point[near], region[near]
+
+
+def cells_between(first: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """All (C, 2) cells of the rectangles between (N, 2) corner cells, after whose each one is."""
+    span = last - first + 1
+    owner, place = ranges(span.prod(-1))
+    rows = span[owner, 1]
+    return owner, first[owner] + torch.stack([place // rows, place % rows], -1)
 
 
 def ranges(counts: Tensor) -> tuple[Tensor, Tensor]:

@@ -63,7 +63,7 @@ def cues(scene: Scene, speed: Tensor, ahead: RouteAhead, users: Users) -> Tensor
     gap, lead_speed, lead_change = users.lead()
     stops = [hazards.to_light(scene, ahead, light) for light in (Light.RED, Light.AMBER)]
     stops += [hazards.to_light(scene, ahead, Light.GREEN), hazards.to_stop_line(scene, ahead)]
-    stops += (to_crossing - hazards.front(scene)[:, None]).unbind(-1)
+    stops += (to_crossing - scene.ego.front()[:, None]).unbind(-1)
     return _row(
         speed / 5,
         speed.tanh(),

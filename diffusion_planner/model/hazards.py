@@ -43,7 +43,7 @@ class Users(Record):
         present = others.valid & ahead.valid[:, :1]
         along, offset, turn = ahead.locate(now).unbind(-1)
         cos, sin = direction(turn).abs().unbind(-1)
-        gap = along - (length * cos + width * sin) / 2 - front(scene)[:, None]
+        gap = along - (length * cos + width * sin) / 2 - scene.ego.front()[:, None]
         room = offset.abs() - (length * sin + width * cos + ego_width) / 2
         speed, before = (others.velocity[:, :, -1 - n].norm(dim=-1) for n in (0, _CHANGE_STEPS))
         change = (speed - before) * others.past_valid[:, :, -1 - _CHANGE_STEPS]
@@ -90,11 +90,6 @@ class Users(Record):
         return torch.stack([_most(soon * person), _most(soon * ~person)], 1)
 
 
-def front(scene: Scene) -> Tensor:
-    """(B,) metres from the ego's rear axle to its front."""
-    return scene.ego.shape[:, :2].sum(-1) / 2
-
-
 def to_stop_line(scene: Scene, ahead: RouteAhead) -> Tensor:
     """(B,) metres from the ego's front to the next stop line across the route."""
     lines = scene.lines
@@ -102,13 +97,13 @@ def to_stop_line(scene: Scene, ahead: RouteAhead) -> Tensor:
     across = lines.valid & (lines.kind == LineKind.STOP_LINE) & (start[..., 1] * end[..., 1] < 0)
     along = (start[..., 0] + end[..., 0]) / 2
     across &= ((start[..., 0] - end[..., 0]).abs() < 6) & (along > 0)
-    return _least(along, across) - front(scene)
+    return _least(along, across) - scene.ego.front()
 
 
 def to_light(scene: Scene, ahead: RouteAhead, light: Light) -> Tensor:
     """(B,) metres from the ego's front to the next route lane whose light shows that."""
     lit = scene.route.valid & (scene.route.light == light) & (ahead.lane_start > 0)
-    return _least(ahead.lane_start, lit) - front(scene)
+    return _least(ahead.lane_start, lit) - scene.ego.front()
 
 
 def _spacing(device: torch.device) -> Tensor:

@@ -28,7 +28,8 @@ class RealtimePlanner:
         if has_bf16(next(network.parameters()).device):
             for part in (encoder.embed, encoder.blocks, denoiser.blocks):
                 for layer in part.modules():  # once, rather than at every solver step
-                    layer.to(torch.bfloat16 if isinstance(layer, nn.Linear) else None)
+                    if isinstance(layer, nn.Linear):
+                        layer.to(torch.bfloat16)
         for module in (encoder, denoiser, denoiser.normalizer):
             module.compile(dynamic=False)
         denoiser.context = torch.compile(denoiser.context, dynamic=False)  # type: ignore[method-assign]

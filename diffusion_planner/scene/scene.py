@@ -33,6 +33,10 @@ class Ego(Record):
     shape: Tensor  # (3,) wheelbase, length, width
     turn_indicators: Tensor  # (31,) `Indicator`
 
+    def front(self) -> Tensor:
+        """() metres from the rear axle to the front."""
+        return self.shape[..., :2].sum(-1) / 2
+
 
 @dataclass(frozen=True)
 class Elements(Record):

@@ -19,6 +19,7 @@ def captions(recording: Recording, rollout: Rollouts) -> list[str]:
     """A line for each state of one rollout on the CPU. It is empty where all is well."""
     events, posts = find_events([recording], rollout.alone())[0], Mileposts(recording.drive)
     others, states = events.others, torch.arange(len(rollout.valid))
+    place, astray, _ = posts.locate(rollout)
     touched = _lingering(others.gap <= 0)
     marks = {
         "the plan is not finite": rollout.failed & (states == rollout.valid.sum() - 1),
@@ -26,9 +27,9 @@ def captions(recording: Recording, rollout: Rollouts) -> list[str]:
         "hit by another": _lingering(others.hit & ~others.at_fault),
         "off the road": _lingering(events.off_road),
         "ran a red light": _lingering(events.red.crossing),
-        "off the route": posts.locate(rollout).astray > CORRIDOR,
+        "off the route": astray > CORRIDOR,
         "against the lane": events.against_lane > WRONG_WAY,
-        "stalled": posts.stalled(rollout, events.red.facing),
+        "stalled": posts.stalled(rollout, place, events.red.facing),
         "near miss": _lingering(others.gap < NEAR_MISS) & ~touched,
         "under 1 s from a collision": others.close_call & ~touched,
     }

@@ -24,9 +24,9 @@ from diffusion_planner.scene.layout import (
 )
 from diffusion_planner.scene.scene import Ego, Lanes, Scene
 from diffusion_planner.simulation.red_lights import stop_poses
+from diffusion_planner.world.atlas import RANGE
 from diffusion_planner.world.drive import Drive, Motion, Odometry, Poses
 from diffusion_planner.world.lights import Lights
-from diffusion_planner.world.observe import RANGE
 from diffusion_planner.world.road_map import LaneKind, MapLanes, MapLines, RoadMap, Turn
 from diffusion_planner.world.rows import joined
 from diffusion_planner.world.tracks import Sightings, Tracks
@@ -51,7 +51,7 @@ def world_of(scene: Scene) -> tuple[RoadMap, Drive]:
     motion = _motion(ego)
     scene = scene.transformed(torch.tensor([0, 0, _map_axes(scene)]))
     path = torch.cat([scene.ego.past, scene.ego.future])
-    bumper = path[NOW:, :2] + direction(path[NOW:, 2]) * (ego.shape[0] + ego.shape[1]) / 2
+    bumper = path[NOW:, :2] + direction(path[NOW:, 2]) * ego.front()
     lanes, route = _with_route(scene.lanes, _prolonged(scene.route, scene.ego.future))
     road_map = _road_map(scene, lanes, route)
     stamps = torch.arange(TICKS) * TICK_NS

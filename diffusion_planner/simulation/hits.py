@@ -82,7 +82,7 @@ class Inspector:
             Kind.NO_PLAN: rollout.failed & (states == end - 1),
             Kind.OFF_ROAD: (events.overhang > self._overhang[place.long()] + OFF_ROAD) & ~beyond,
             Kind.OFF_ROUTE: astray > CORRIDOR,
-            Kind.STALL: self.posts.stalled(rollout, events.red.facing),
+            Kind.STALL: self.posts.stalled(rollout, place, events.red.facing),
         }
         found = (torch.stack(list(marks.values()), -1) & rollout.valid[:, None]).nonzero().tolist()
         failure = hit(list(marks)[found[0][1]], found[0][0]) if found else None

@@ -56,13 +56,13 @@ class Mileposts:
         beyond = (at_end & (ahead > _AT_END)).cummax(0).values
         return Whereabouts(self.metres[tick], distance.masked_fill(beyond, 0), beyond)
 
-    def stalled(self, rollout: Rollouts, at_red: Tensor) -> Tensor:
+    def stalled(self, rollout: Rollouts, place: Tensor, at_red: Tensor) -> Tensor:
         """(T,) where the ego has stood for 5 s, at no red light, while the recording drove on."""
         stands = (rollout.speed.abs() < STALL_SPEED) & ~at_red & rollout.valid
         stood = pad(stands, (STALL_STEPS, 0)).unfold(0, STALL_STEPS + 1, 1).all(-1)
         shown = self.poses[rollout.tick, :2]
         earlier = shown[(torch.arange(len(shown)) - STALL_STEPS).relu()]
-        ahead = self.metres[rollout.tick] - self.locate(rollout).place
+        ahead = self.metres[rollout.tick] - place
         return stood & ((shown - earlier).norm(dim=-1) > STALL_LEAD) & (ahead > STALL_LEAD)
 
 

@@ -41,7 +41,7 @@ _STRIDE = 5  # steps with one acceleration
 def rule_based(scene: Scene) -> Tensor:
     """(B, 80, 3) ego poses, from the scenes alone. It does not overtake."""
     line = _Line.of(scene.route)
-    front = (scene.ego.shape[:, :1] + scene.ego.shape[:, 1:2]) / 2
+    front = scene.ego.front()[:, None]
     speed = scene.ego.velocity[:, 0].relu()
     gap, lead_speed = _road_users(scene, line, front, speed)
     stops = torch.cat([_lights(scene, line, front, speed), _goal(scene, line, front)], -1)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from diffusion_planner.core.records import Record
+from diffusion_planner.geometry.regions import cells_between
 from diffusion_planner.scene import layout
 from diffusion_planner.world.road_map import MapLanes, MapLines, RoadMap
 from diffusion_planner.world.rows import Places, joined, take
@@ -46,13 +47,9 @@ class Grid(Record):
         empty = counts[:0]
         grid = cls(corner, extent / shape, shape, cells[:-1], empty, empty, empty)
 
-        begin = grid._square(owner, low - RANGE - 1)
-        span = grid._square(owner, high + RANGE + 1) - begin + 1
-        area = span.prod(-1)
-        member = torch.repeat_interleave(area)
-        within = torch.arange(len(member)) - (area.cumsum(0) - area)[member]
-        steps = torch.stack([within // span[member, 1], within % span[member, 1]], -1)
-        number = grid._number(owner[member], begin[member] + steps)
+        first, last = (grid._square(owner, each) for each in (low - RANGE - 1, high + RANGE + 1))
+        member, squares = cells_between(first, last)
+        number = grid._number(owner[member], squares)
         sizes = torch.bincount(number, minlength=int(cells[-1]))
         return grid.replace(
             start=pad(sizes.cumsum(0), (1, 0)) + 1,

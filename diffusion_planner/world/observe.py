@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from diffusion_planner.core.records import masked
-from diffusion_planner.geometry.poses import (
-    direction,
-)
+from diffusion_planner.geometry.poses import direction
 from diffusion_planner.scene import layout
 from diffusion_planner.scene.layout import FUTURE, PAST
 from diffusion_planner.scene.scene import (
